@@ -1,0 +1,64 @@
+"""Errors, and the element types that arrays can have."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+import numpy as np
+
+__all__ = ["MXNetError", "NotImplementedForSymbol", "mx_real_t", "numeric_types", "string_types"]
+
+mx_real_t = np.float32
+numeric_types = (float, int, np.generic)
+string_types = (str,)
+
+DType = np.dtype[Any]
+FLOAT16, FLOAT32, FLOAT64 = np.dtype("float16"), np.dtype("float32"), np.dtype("float64")
+UINT8, INT8, INT32, INT64 = (np.dtype(name) for name in ("uint8", "int8", "int32", "int64"))
+# A type's position here is its number in MXNet's files.
+DTYPES: tuple[DType, ...] = (FLOAT32, FLOAT64, FLOAT16, UINT8, INT32, INT8, INT64)
+
+
+class MXNetError(RuntimeError):
+    """A mistake in a graph, an array or a file: its cause and, where known, its mend."""
+
+    def __init__(self, cause: object = "", mend: str | None = None) -> None:
+        super().__init__(f"{cause}. To fix: {mend}." if mend else cause)
+
+    def at(self, place: object) -> Self:
+        """Return this error, with the place where it arose in front of its message."""
+        self.args = (f"{place}: {self}",)
+        return self
+
+
+class NotImplementedForSymbol(MXNetError):
+    """Something that needs values was asked of a Symbol, which has none."""
+
+    def __init__(self, function: Callable[..., Any], alias: str | None = None, *args: Any) -> None:
+        name = alias or function.__name__
+        super().__init__(f"{name} is not implemented for Symbol, and only available in NDArray")
+
+
+def as_dtype(value: Any) -> DType:
+    """Return the supported NumPy type that `value` names."""
+    try:
+        dtype: DType | None = np.dtype(value)
+    except (TypeError, ValueError, SyntaxError):
+        dtype = None
+    if value is None or dtype is None or dtype not in DTYPES:
+        names = [supported.name for supported in DTYPES]
+        raise MXNetError(f"{value!r} is not a supported type", suggest(str(value), names))
+    return dtype
+
+
+def suggest(wrong: str, legal: Iterable[str]) -> str:
+    """Word a mend that offers the legal name nearest to `wrong`, or else the choices."""
+    spellings = {name.lower(): name for name in legal}
+    if nearest := difflib.get_close_matches(wrong.lower(), spellings, n=1):
+        return f"use {spellings[nearest[0]]!r}"
+    if not spellings:
+        return "leave it out"
+    names = list(spellings.values())
+    return "use one of " + ", ".join(names[:16]) + (", ..." if len(names) > 16 else "")

@@ -1,0 +1,184 @@
+"""The contraction family: channels-last convolution and its two gradients.
+
+Data is (batch, *spatial, channels) and weights are (filters, channels / groups, *kernel), in
+float32 or float64. With no spatial axes, this is a dense layer. Each of the three is the gradient
+of the others. Padding is zeros, so an infinite weight on it gives NaN.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from minigraph.families.copy import Region, assemble, gather, permute
+from minigraph.families.map import full
+from minigraph.families.reduce import sum_to
+from minigraph.families.sweep import (
+    Axis,
+    Sweep,
+    count_taps,
+    input_sizes,
+    kernel_sizes,
+    output_sizes,
+    taps,
+)
+from minigraph.graph.build import apply, reshape
+from minigraph.graph.node import Entry
+from minigraph.graph.op import Array, Op, Output
+from minigraph.graph.spec import TensorSpec
+
+
+@dataclass(frozen=True)
+class Contraction(Op):
+    accumulates = False
+
+    sweep: Sweep
+    groups: int = 1
+
+    def as_convolution(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+        """The same result by `Convolve`, for a back end that has a kernel for that alone."""
+        return None
+
+    def _by_group(self, array: Array) -> Array:
+        """(..., channels) as (groups, pixels, channels of a group)."""
+        return array.reshape(-1, self.groups, array.shape[-1] // self.groups).swapaxes(0, 1)
+
+    def _by_tap(self, weight: Array) -> Array:
+        """Weights as (taps, groups, filters of a group, channels of a group)."""
+        grouped = weight.reshape(self.groups, -1, weight.shape[1], count_taps(self.sweep))
+        return np.ascontiguousarray(np.moveaxis(grouped, -1, 0))
+
+    def _shifted(self, data: Array) -> Iterator[Array]:
+        """For each tap, what it reads at every output."""
+        for to, source in taps(self.sweep):
+            read = np.zeros((len(data), *output_sizes(self.sweep), data.shape[-1]), data.dtype)
+            read[to] = data[source]
+            yield self._by_group(read)
+
+
+@dataclass(frozen=True)
+class Convolve(Contraction):
+    """(data, weight[, bias]) to the output."""
+
+    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
+        data, weight = inputs[:2]
+        return [TensorSpec((data.shape[0], *output_sizes(self.sweep), weight.shape[0]), data.dtype)]
+
+    def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
+        return 2 * outputs[0].size * inputs[0].shape[-1] // self.groups * count_taps(self.sweep)
+
+    def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
+        data, weight, *bias = inputs
+        result = np.zeros_like(outputs[0].array)
+        grouped = self._by_group(result)
+        for read, matrix in zip(self._shifted(data), self._by_tap(weight), strict=True):
+            grouped += read @ matrix.swapaxes(1, 2)
+        outputs[0].store(result + bias[0] if bias else result)
+
+    def gradient(
+        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
+    ) -> Sequence[Entry | None]:
+        data, weight, *bias = inputs
+        return [
+            apply(ConvolveData(self.sweep, self.groups), heads[0], weight),
+            apply(ConvolveWeight(self.sweep, self.groups), data, heads[0]),
+            *(sum_to(heads[0], entry.shape, entry.dtype) for entry in bias),
+        ]
+
+
+@dataclass(frozen=True)
+class ConvolveData(Contraction):
+    """(output's gradient, weight) to the data's gradient: a transposed convolution."""
+
+    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
+        head, weight = inputs
+        shape = (head.shape[0], *input_sizes(self.sweep), weight.shape[1] * self.groups)
+        return [TensorSpec(shape, head.dtype)]
+
+    def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
+        return 2 * inputs[0].size * math.prod(inputs[1].shape[1:])
+
+    def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
+        head, weight = inputs
+        result = np.zeros_like(outputs[0].array)
+        for (source, to), matrix in zip(taps(self.sweep), self._by_tap(weight), strict=True):
+            share = (self._by_group(head) @ matrix).swapaxes(0, 1)
+            result[to] += share.reshape(*head.shape[:-1], -1)[source]
+        outputs[0].store(result)
+
+    def gradient(
+        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
+    ) -> Sequence[Entry | None]:
+        return [
+            apply(Convolve(self.sweep, self.groups), heads[0], inputs[1]),
+            apply(ConvolveWeight(self.sweep, self.groups), heads[0], inputs[0]),
+        ]
+
+    def as_convolution(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+        """Inputs that are a whole stride apart meet the same taps, so each such set is one."""
+        head, weight = inputs
+        shape = self.result_specs([head.spec, weight.spec])[0].shape
+        filters, channels, *kernel = weight.shape
+        grouped = Region.whole((self.groups, filters // self.groups, channels, *kernel))
+        swapped = grouped.permuted((0, 2, 1, *range(3, 3 + len(kernel))))
+        parts = []
+        for phase in itertools.product(*map(_phases, self.sweep)):
+            flipped = gather(weight, swapped.sliced([slice(None)] * 3 + [p[1] for p in phase]))
+            flipped = reshape(flipped, (self.groups * channels, *flipped.shape[2:]))
+            part = apply(Convolve(tuple(p[0] for p in phase), self.groups), head, flipped)
+            parts.append((part, Region.whole(shape).sliced([slice(None)] + [p[2] for p in phase])))
+        if not parts:
+            return [full(shape, head.dtype, 0)]
+        return [parts[0][0] if parts[0][0].shape == shape else assemble(shape, parts)]
+
+
+def _phases(axis: Axis) -> Iterator[tuple[Axis, slice, slice]]:
+    """For each remainder modulo the stride: a sweep over the outputs, its taps, and its inputs."""
+    step = axis.stride // math.gcd(axis.stride, axis.dilation)
+    for first in range(min(axis.stride, axis.size)):
+        reach = first + axis.pad
+        met = [t for t in range(axis.kernel) if (reach - t * axis.dilation) % axis.stride == 0]
+        if met:
+            count = len(range(first, axis.size, axis.stride))
+            pad = (met[-1] * axis.dilation - reach) // axis.stride
+            sweep = Axis(axis.outputs, count, len(met), 1, pad, step * axis.dilation // axis.stride)
+            yield sweep, slice(met[-1], None, -step), slice(first, None, axis.stride)
+
+
+@dataclass(frozen=True)
+class ConvolveWeight(Contraction):
+    """(data, output's gradient) to the weight's gradient."""
+
+    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
+        data, head = inputs
+        shape = (head.shape[-1], data.shape[-1] // self.groups, *kernel_sizes(self.sweep))
+        return [TensorSpec(shape, data.dtype)]
+
+    def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
+        return 2 * inputs[1].size * math.prod(outputs[0].shape[1:])
+
+    def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
+        data, head = inputs
+        transposed = self._by_group(head).swapaxes(1, 2)
+        each_tap = [transposed @ read for read in self._shifted(data)]
+        outputs[0].store(np.stack(each_tap, axis=-1).reshape(outputs[0].array.shape))
+
+    def as_convolution(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+        """Batch and channels trade places, and the output's gradient is the kernel."""
+        data, head = inputs
+        batch, *spatial, channels = data.shape
+        rank, each = len(spatial), channels // self.groups
+        grouped = reshape(data, (batch, *spatial, self.groups, each))
+        swapped = permute(grouped, (rank + 2, *range(1, rank + 2), 0))
+        swapped = reshape(swapped, (each, *spatial, self.groups * batch))
+        sweep = tuple(
+            Axis(axis.size, axis.kernel, axis.outputs, axis.dilation, axis.pad, axis.stride)
+            for axis in self.sweep
+        )
+        last_first = (rank + 1, *range(rank + 1))
+        result = apply(Convolve(sweep, self.groups), swapped, permute(head, last_first))
+        return [permute(result, last_first)]

@@ -1,0 +1,175 @@
+"""The strided-copy family: transposes, slices, joins and padding, and their gradients."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from minigraph.graph.build import apply, reshape
+from minigraph.graph.node import Entry
+from minigraph.graph.op import Array, Op, Output
+from minigraph.graph.spec import Shape, TensorSpec, dense_strides
+
+
+class Region(NamedTuple):
+    """Some elements of a dense tensor. The offset and strides count elements."""
+
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @classmethod
+    def whole(cls, shape: Shape) -> Region:
+        return cls(shape, dense_strides(shape))
+
+    @property
+    def is_contiguous(self) -> bool:
+        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return all(size == 1 or stride == dense for size, stride, dense in axes)
+
+    def sliced(self, spans: Sequence[slice]) -> Region:
+        """Slice the leading axes."""
+        shape, strides, offset = list(self.shape), list(self.strides), self.offset
+        for axis, span in enumerate(spans):
+            taken = range(shape[axis])[span]
+            offset += taken.start * strides[axis]
+            shape[axis], strides[axis] = len(taken), strides[axis] * taken.step
+        return Region(tuple(shape), tuple(strides), offset)
+
+    def along(self, axis: int, span: slice) -> Region:
+        return self.sliced([slice(None)] * axis + [span])
+
+    def permuted(self, axes: Sequence[int]) -> Region:
+        shape, strides = (tuple([values[axis] for axis in axes]) for values in self[:2])
+        return Region(shape, strides, self.offset)
+
+    def of(self, array: Array) -> Array:
+        size = array.itemsize
+        strides = [stride * size for stride in self.strides]
+        return np.ndarray(self.shape, array.dtype, array, self.offset * size, strides)
+
+
+class Piece(NamedTuple):
+    """Elements of the input numbered `operand`, and where they go. Neither side repeats one."""
+
+    operand: int
+    source: Region
+    target: Region
+
+
+@dataclass(frozen=True)
+class Copy(Op):
+    """Assemble a tensor from pieces that do not overlap. What they leave out is `fill`."""
+
+    accumulates = False
+
+    shape: Shape
+    pieces: tuple[Piece, ...]
+    fill: float = 0.0
+
+    @property
+    def has_gaps(self) -> bool:
+        return sum(math.prod(piece.target.shape) for piece in self.pieces) < math.prod(self.shape)
+
+    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
+        return [TensorSpec(self.shape, inputs[0].dtype)]
+
+    def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
+        result = outputs[0].array
+        if self.has_gaps:
+            result.fill(self.fill)
+        for operand, source, target in self.pieces:
+            target.of(result)[...] = source.of(inputs[operand])
+
+    def gradient(
+        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
+    ) -> Sequence[Entry | None]:
+        returned: list[list[Piece]] = [[] for _ in inputs]
+        for operand, source, target in self.pieces:
+            returned[operand].append(Piece(0, target, source))
+        return [
+            apply(Copy(entry.shape, tuple(pieces)), heads[0])
+            for entry, pieces in zip(inputs, returned, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Permute(Op):
+    """A transpose. It stays apart from other copies until lowering, so that two can cancel."""
+
+    axes: tuple[int, ...]
+
+    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
+        return [TensorSpec(tuple([inputs[0].shape[axis] for axis in self.axes]), inputs[0].dtype)]
+
+    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+        return [gather(inputs[0], Region.whole(inputs[0].shape).permuted(self.axes))]
+
+    def gradient(
+        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
+    ) -> Sequence[Entry | None]:
+        return [permute(heads[0], inverse(self.axes))]
+
+
+def gather(entry: Entry, region: Region) -> Entry:
+    """The elements of `region`, as a tensor of its shape."""
+    if math.prod(region.shape) == entry.spec.size and region.is_contiguous:
+        return reshape(entry, region.shape)
+    return apply(Copy(region.shape, (Piece(0, region, Region.whole(region.shape)),)), entry)
+
+
+def assemble(shape: Shape, parts: Sequence[tuple[Entry, Region]], fill: float = 0.0) -> Entry:
+    """A tensor with each entry in its region, and `fill` elsewhere."""
+    pieces = tuple(
+        Piece(operand, Region.whole(target.shape), target)
+        for operand, (_, target) in enumerate(parts)
+    )
+    return apply(Copy(shape, pieces, fill), *[entry for entry, _ in parts])
+
+
+def inverse(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def permute(entry: Entry, axes: Sequence[int]) -> Entry:
+    if isinstance(entry.node.op, Permute):
+        entry, axes = entry.node.inputs[0], [entry.node.op.axes[axis] for axis in axes]
+    return entry if list(axes) == sorted(axes) else apply(Permute(tuple(axes)), entry)
+
+
+def channels_last(entry: Entry) -> Entry:
+    return permute(entry, (0, *range(2, len(entry.shape)), 1))
+
+
+def channels_first(entry: Entry) -> Entry:
+    rank = len(entry.shape)
+    return permute(entry, (0, rank - 1, *range(1, rank - 1)))
+
+
+def merge_axes(shape: Shape, strides: Sequence[Shape]) -> tuple[list[int], list[list[int]]]:
+    """Describe the same walk over several operands with as few axes as possible, at least one."""
+    sizes: list[int] = []
+    merged: list[list[int]] = [[] for _ in strides]
+    for axis, size in enumerate(shape):
+        if size == 1:
+            continue
+        pairs = list(zip(merged, strides, strict=True))
+        if sizes and all(kept[-1] == given[axis] * size for kept, given in pairs):
+            size *= sizes.pop()
+            for kept in merged:
+                kept.pop()
+        sizes.append(size)
+        for kept, given in pairs:
+            kept.append(given[axis])
+    return (sizes, merged) if sizes else ([1], [[0] for _ in strides])
+
+
+def broadcast_strides(shape: Shape, target: Shape) -> Shape:
+    """The strides with which a dense tensor of `shape` is read at the shape `target`."""
+    padded = (1,) * (len(target) - len(shape)) + shape
+    pairs = zip(padded, dense_strides(padded), strict=True)
+    return tuple([0 if size == 1 else stride for size, stride in pairs])

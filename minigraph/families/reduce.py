@@ -1,0 +1,89 @@
+"""The reduce family: a sum, product or extreme along the middle axis of three."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from minigraph.base import FLOAT64, INT64, DType
+from minigraph.families.map import cast
+from minigraph.graph.build import apply, reshape
+from minigraph.graph.formula import working_type
+from minigraph.graph.node import Entry
+from minigraph.graph.op import Array, Op, Output
+from minigraph.graph.spec import Shape, TensorSpec
+
+Reduction = Literal["sum", "prod", "max", "min", "argmax", "argmin"]
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Reduce each `span` items of the middle axis of (outer, count, inner) to one.
+
+    The type is float32, float64 or int64. Sums and products of floats accumulate in float64.
+    NaN wins every comparison, and the first of equal extremes is the one whose position is given.
+    """
+
+    accumulates = False
+
+    kind: Reduction
+    span: int
+
+    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
+        outer, count, inner = inputs[0].shape
+        dtype = INT64 if self.kind in ("argmax", "argmin") else inputs[0].dtype
+        return [TensorSpec((outer, -(-count // self.span), inner), dtype)]
+
+    def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
+        return inputs[0].size
+
+    def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
+        (data,) = inputs
+        wide = {"dtype": FLOAT64} if self.kind in ("sum", "prod") and data.dtype != INT64 else {}
+        parts = np.split(data, range(self.span, data.shape[1], self.span), axis=1)
+        outputs[0].store(np.stack([getattr(np, self.kind)(p, axis=1, **wide) for p in parts], 1))
+
+
+def reduce(kind: Reduction, entry: Entry, axes: Collection[int]) -> Entry:
+    """Reduce `axes` to size 1. The result has the type in which it was worked out.
+
+    A position (argmax, argmin) counts through all the axes, which must be adjacent.
+    """
+    entry = cast(entry, accumulator_type(entry.dtype))
+    shape = list(entry.shape)
+    runs = [
+        list(run) for hit, run in itertools.groupby(range(len(shape)), axes.__contains__) if hit
+    ]
+    for run in reversed(runs):
+        first, end = run[0], run[-1] + 1
+        folded = (math.prod(shape[:first]), math.prod(shape[first:end]), math.prod(shape[end:]))
+        shape[first:end] = [1] * len(run)
+        if folded[1] > 1 or kind in ("argmax", "argmin"):
+            entry = _reduce_middle(kind, reshape(entry, folded))
+    return reshape(entry, tuple(shape))
+
+
+def _reduce_middle(kind: Reduction, entry: Entry) -> Entry:
+    """A long axis is cut into spans, by shape alone, so that threads can share it."""
+    _, count, inner = entry.shape
+    span = 8192 if inner == 1 else 256
+    if count > 2 * span and kind not in ("argmax", "argmin"):
+        entry = apply(Reduce(kind, span), entry)
+    return apply(Reduce(kind, entry.shape[1]), entry)
+
+
+def accumulator_type(dtype: DType) -> DType:
+    return working_type(dtype) if dtype.kind == "f" else INT64
+
+
+def sum_to(entry: Entry, shape: Shape, dtype: DType) -> Entry:
+    """Undo a broadcast from `shape`, as its gradient does."""
+    padded = (1,) * (len(entry.shape) - len(shape)) + shape
+    if padded != entry.shape:
+        entry = reduce("sum", entry, [axis for axis, size in enumerate(padded) if size == 1])
+    return cast(reshape(entry, shape), dtype)

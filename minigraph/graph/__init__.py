@@ -1,0 +1,1 @@
+"""Nodes, graphs, the operator contract, the registry and scalar expressions."""

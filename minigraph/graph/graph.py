@@ -1,0 +1,110 @@
+"""A bound graph: typed nodes in the order in which they run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from minigraph.base import MXNetError
+from minigraph.graph.node import Entry, Node, Origin, ancestors
+
+Rule = Callable[[Node], Sequence[Entry] | None]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`updates` and `gradients` are keyed by the index of the input that they belong to."""
+
+    nodes: Sequence[Node]
+    outputs: Sequence[Entry]
+    updates: Mapping[int, Entry] = field(default_factory=dict)
+    gradients: Mapping[int, Entry] = field(default_factory=dict)
+
+    @property
+    def roots(self) -> list[Entry]:
+        return [*self.outputs, *self.updates.values(), *self.gradients.values()]
+
+    def forward_nodes(self) -> set[Node]:
+        return self.needed_by([*self.outputs, *self.updates.values()])
+
+    def needed_by(self, roots: Iterable[Entry]) -> set[Node]:
+        needed = {root.node for root in roots}
+        for node in reversed(self.nodes):
+            if node in needed:
+                needed.update([entry.node for entry in node.inputs])
+        return needed
+
+    def readers(self) -> dict[Entry, list[Node]]:
+        readers: dict[Entry, list[Node]] = {}
+        for node in self.nodes:
+            for entry in node.inputs:
+                readers.setdefault(entry, []).append(node)
+        return readers
+
+    def moved(self, nodes: Sequence[Node], move: Callable[[Entry], Entry]) -> Graph:
+        """A graph of those `nodes` that are needed once `move` has been applied to the roots."""
+        graph = Graph(
+            nodes,
+            [move(entry) for entry in self.outputs],
+            {index: move(entry) for index, entry in self.updates.items()},
+            {index: move(entry) for index, entry in self.gradients.items()},
+        )
+        live = graph.needed_by(graph.roots)
+        kept = [node for node in nodes if node in live]
+        return Graph(kept, graph.outputs, graph.updates, graph.gradients)
+
+    def rewrite(self, rule: Rule) -> Graph:
+        """Replace each node's outputs by what `rule` returns; None keeps the node.
+
+        The rule sees a node with its inputs already rewritten, and then the nodes that it made
+        itself. Dead nodes are dropped.
+        """
+        order: list[Node] = []
+        moves: dict[Node, Sequence[Entry] | None] = {}
+
+        def move(entry: Entry) -> Entry:
+            results = moves.get(entry.node)
+            return entry if results is None else results[entry.position]
+
+        # This recurses as deep as definitions nest, not as deep as the graph is.
+        def visit(old: Node) -> None:
+            inputs = tuple([move(entry) for entry in old.inputs])
+            node = old if inputs == old.inputs else old.with_inputs(inputs)
+            try:
+                results = rule(node)
+                if results is not None:
+                    _check_replacement(node, results)
+            except MXNetError as error:
+                raise error.at(node) from None
+            if results is None:
+                order.append(node)
+                moves[node] = None
+                if node is not old:
+                    moves[old] = node.entries
+                return
+            for fresh in adopt(results, moves, node.origins):
+                visit(fresh)
+            moves[old] = [move(entry) for entry in results]
+
+        for node in self.nodes:
+            visit(node)
+        return self.moved(order, move)
+
+
+def adopt(
+    results: Iterable[Entry], known: Mapping[Node, object] | set[Node], origins: tuple[Origin, ...]
+) -> list[Node]:
+    """Return the nodes that a rule has just made, credited to the node that it made them for."""
+    fresh = ancestors(results, known)
+    for node in fresh:
+        node.origins = node.origins or origins
+    return fresh
+
+
+def _check_replacement(node: Node, results: Sequence[Entry]) -> None:
+    found = [entry.spec for entry in results]
+    if [spec[:2] for spec in found] != [spec[:2] for spec in node.specs]:
+        raise MXNetError(
+            f"its definition gives {', '.join(map(str, found))}, "
+            f"but its rules promise {', '.join(map(str, node.specs))}"
+        )

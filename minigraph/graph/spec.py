@@ -1,0 +1,100 @@
+"""What is known of a tensor before it has values: its shape, type and storage."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple
+
+from minigraph.base import DType, MXNetError, suggest
+
+Shape = tuple[int, ...]
+# During inference, None is an unknown rank and 0 is an unknown dimension.
+PartialShape = Shape | None
+StorageType = Literal["default", "row_sparse", "csr"]
+# A storage type's position here is its number in MXNet's files.
+STORAGE_TYPES: tuple[StorageType, ...] = ("default", "row_sparse", "csr")
+MAX_RANK = 32
+
+
+class TensorSpec(NamedTuple):
+    """A dense tensor is always contiguous, in row-major order."""
+
+    shape: Shape
+    dtype: DType
+    stype: StorageType = "default"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        storage = "" if self.stype == "default" else f" {self.stype}"
+        return f"{self.dtype}[{format_shape(self.shape)}]{storage}"
+
+
+def as_storage_type(name: str) -> StorageType:
+    if name not in STORAGE_TYPES:
+        raise MXNetError(f"{name!r} is not a storage type", suggest(str(name), STORAGE_TYPES))
+    return name
+
+
+def format_shape(shape: Shape) -> str:
+    """Write a shape as MXNet does, with a question mark for an unknown dimension."""
+    return "x".join(str(size or "?") for size in shape)
+
+
+def is_known(shape: PartialShape) -> bool:
+    return shape is not None and 0 not in shape
+
+
+def merge_shapes(*shapes: PartialShape) -> PartialShape:
+    """Combine partial descriptions of one shape."""
+    merged: PartialShape = None
+    for shape in shapes:
+        if merged is None:
+            merged = shape
+        elif shape is not None and shape != merged:
+            pairs = list(zip(merged, shape, strict=False))
+            if len(merged) != len(shape) or any(a and b and a != b for a, b in pairs):
+                raise MXNetError(f"shapes {merged} and {shape} must be the same")
+            merged = tuple(a or b for a, b in pairs)
+    return merged
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """Apply NumPy's broadcasting rule to shapes that may have unknown dimensions."""
+    rank = max(map(len, shapes))
+    result = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        stretched = set(sizes) - {0, 1}
+        if len(stretched) > 1:
+            raise MXNetError(f"shapes {' and '.join(map(str, shapes))} do not broadcast together")
+        result.append(stretched.pop() if stretched else min(sizes))
+    return tuple(result)
+
+
+def normalise_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise MXNetError(
+            f"axis {axis} is out of range for {rank} dimensions",
+            f"use an axis from {-rank} to {rank - 1}" if rank else None,
+        )
+    return axis % rank
+
+
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    """Return `shape` with one dimension replaced."""
+    axis = normalise_axis(axis, len(shape))
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def dense_strides(shape: Shape) -> Shape:
+    """Row-major strides, in elements."""
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
