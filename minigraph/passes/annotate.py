@@ -1,0 +1,57 @@
+"""From a symbol's nodes to a typed graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from minigraph.base import DType, MXNetError
+from minigraph.graph.build import apply_all
+from minigraph.graph.graph import Graph, adopt
+from minigraph.graph.node import Entry, Node
+from minigraph.graph.op import Variable
+from minigraph.graph.spec import MAX_RANK, Shape, TensorSpec, is_known
+
+
+def annotate(
+    nodes: Sequence[Node],
+    outputs: Sequence[Entry],
+    variables: Mapping[Node, TensorSpec],
+    shapes: Mapping[Entry, Shape],
+    dtypes: Mapping[Entry, DType],
+) -> Graph:
+    """Copy `nodes` with their inferred specs. Inputs are numbered in the order of `variables`."""
+    numbers = {node: number for number, node in enumerate(variables)}
+    typed: dict[Entry, Entry] = {}
+    updates: dict[int, Entry] = {}
+    order: list[Node] = []
+    known: set[Node] = set()
+    for node in nodes:
+        if node.is_variable:
+            results = Node(Variable("input", numbers[node]), specs=[variables[node]]).entries
+        else:
+            inputs = [typed[entry] for entry in node.inputs]
+            states = {i: numbers.get(node.inputs[i].node) for i in node.op.mutates()}
+            for position, number in states.items():
+                if number in updates:  # a state that two nodes share is updated by each in turn
+                    inputs[position] = updates[number]
+            try:
+                specs = [_spec(entry, shapes, dtypes) for entry in node.entries]
+                results = apply_all(node.op, inputs, specs)
+            except MXNetError as error:
+                raise error.at(node) from None
+            for position, number in states.items():
+                if number is not None:
+                    updates[number] = results[node.op.mutates()[position]]
+        fresh = adopt(results, known, node.origins)
+        order += fresh
+        known.update(fresh)
+        typed.update(zip(node.entries, results, strict=True))
+    return Graph(order, [typed[entry] for entry in outputs], updates)
+
+
+def _spec(entry: Entry, shapes: Mapping[Entry, Shape], dtypes: Mapping[Entry, DType]) -> TensorSpec:
+    if not is_known(shapes.get(entry)) or entry not in dtypes:
+        raise MXNetError(f"the shape and type of {entry.name!r} do not follow from the inputs")
+    if len(shapes[entry]) > MAX_RANK:
+        raise MXNetError(f"{entry.name!r} has more than {MAX_RANK} dimensions")
+    return TensorSpec(shapes[entry], dtypes[entry])

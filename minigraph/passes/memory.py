@@ -1,0 +1,141 @@
+"""Decide which steps run in place, and where in the arena each value lives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from minigraph.graph.node import Entry, Node
+from minigraph.passes.offsets import Block, assign_offsets, live_bytes
+from minigraph.passes.plan import MemoryPlan, Phase, PlannedStep, PlannedTensor
+from minigraph.passes.schedule import Schedule
+
+ALIGNMENT = 64  # a cache line, and the widest vector
+
+_HOME_WORDS = {
+    "input": "a bound array",
+    "head": "a head gradient",
+    "key": "the random key",
+    "output": "an output",
+    "gradient": "a bound gradient",
+    "prepared": "kept between calls",
+    "sparse": "sparse",
+}
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A value with neither an offset nor a home is read by nobody, and is not stored."""
+
+    offsets: Mapping[Entry, int]
+    last_reads: Mapping[Entry, int]
+    overwritten: Mapping[Entry, Entry]  # for each result that is in place, the input it replaces
+    refusals: Mapping[Node, str]
+    blocks: tuple[Block, ...]
+    arena_size: int
+
+
+def plan_memory(schedule: Schedule, inplace: bool, reuse: bool) -> Allocation:
+    last_reads = {e.owner: at for at, node in enumerate(schedule.steps) for e in node.inputs}
+    block_of: dict[Entry, Block] = {}
+    blocks = []
+    overwritten: dict[Entry, Entry] = {}
+    refusals: dict[Node, str] = {}
+    for at, node in enumerate(schedule.steps):
+        pairs = node.op.inplace()
+        taken: set[Entry] = set()
+        for result in node.entries:
+            if result not in last_reads and result not in schedule.homes:
+                continue
+            for source in _candidates(result, pairs):
+                obstacle = _obstacle(schedule, last_reads, at, source, result)
+                if obstacle or not inplace:
+                    refusals.setdefault(node, obstacle or "in-place is switched off")
+                elif source not in taken:
+                    taken.add(source)
+                    overwritten[result] = source
+                    block_of[result] = block_of[source]
+                    block_of[result].last = last_reads[result]
+                    break
+            if result not in block_of and result not in schedule.homes:
+                block_of[result] = Block(_aligned(result.spec.nbytes), at, last_reads[result])
+                blocks.append(block_of[result])
+        if taken:
+            refusals.pop(node, None)
+    starts = assign_offsets(blocks, reuse)
+    offsets = {entry: starts[block] for entry, block in block_of.items()}
+    arena_size = max((starts[block] + block.size for block in blocks), default=0)
+    return Allocation(offsets, last_reads, overwritten, refusals, tuple(blocks), arena_size)
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _candidates(result: Entry, pairs: Sequence[tuple[int, int]]) -> list[Entry]:
+    """The inputs that the operator allows `result` to replace, under every name that it has."""
+    allowed, barred = [], set()
+    for position, entry in enumerate(result.node.inputs):
+        alike = entry.dtype == result.dtype and entry.spec.size == result.spec.size
+        if alike and (position, result.position) in pairs:
+            allowed.append(entry.owner)
+        else:
+            barred.add(entry.owner)
+    return [entry for entry in allowed if entry not in barred]
+
+
+def _obstacle(
+    schedule: Schedule, last_reads: Mapping[Entry, int], at: int, source: Entry, result: Entry
+) -> str | None:
+    if source in schedule.homes:
+        return f"its input {source.name!r} is {_HOME_WORDS[schedule.homes[source].role]}"
+    if result in schedule.homes:
+        return f"its result is {_HOME_WORDS[schedule.homes[result].role]}"
+    if last_reads[source] > at:
+        return f"{schedule.steps[last_reads[source]].name!r} reads its input later"
+    return None
+
+
+def describe_plan(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
+    """The public account of an allocation."""
+    final = max(len(schedule.steps) - 1, 0)
+    numbers: dict[Entry, int] = {}
+    tensors: list[PlannedTensor] = []
+
+    def number(entry: Entry, at: int) -> int:
+        if entry not in numbers:
+            numbers[entry] = len(tensors)
+            offset = allocation.offsets.get(entry)
+            if entry in schedule.homes:
+                home, first, last = str(schedule.homes[entry].role), 0, final
+            else:
+                home = "unread" if offset is None else "arena"
+                first, last = at, allocation.last_reads.get(entry, at)
+            size = entry.spec.nbytes if entry.spec.stype == "default" else 0
+            tensors.append(PlannedTensor(entry.name, *entry.spec, home, offset, size, first, last))
+        return numbers[entry]
+
+    phases: list[tuple[Phase, range]] = [
+        ("prologue", schedule.prologue),
+        ("forward", schedule.forward),
+        ("update", schedule.updates),
+        ("backward", schedule.backward),
+    ]
+    steps = []
+    for phase, at in ((phase, at) for phase, span in phases for at in span):
+        node = schedule.steps[at]
+        reads = tuple(number(entry.owner, at) for entry in node.inputs)
+        writes = tuple(number(entry, at) for entry in node.entries)
+        overwrites = tuple(
+            (numbers[allocation.overwritten[entry]], numbers[entry])
+            for entry in node.entries
+            if entry in allocation.overwritten
+        )
+        names, why = tuple(origin.label for origin in node.origins), allocation.refusals.get(node)
+        steps.append(PlannedStep(names, node.op.name, phase, reads, writes, overwrites, why))
+    live = live_bytes(allocation.blocks, final + 1)
+    apart = sum(_aligned(entry.spec.nbytes) for entry in allocation.offsets)
+    peak = max(live)
+    return MemoryPlan(
+        tuple(tensors), tuple(steps), allocation.arena_size, peak, live.index(peak), apart
+    )

@@ -1,0 +1,41 @@
+"""Replace operators by their definitions for training or for inference."""
+
+from __future__ import annotations
+
+from minigraph.base import INT64, DType
+from minigraph.families.map import elementwise
+from minigraph.graph import expr
+from minigraph.graph.graph import Graph
+from minigraph.graph.node import Entry, Node, Origin
+from minigraph.graph.op import Variable
+from minigraph.graph.spec import Shape, TensorSpec
+
+KEY_SPEC = TensorSpec((), INT64)
+
+
+class _Mode:
+    def __init__(self, training: bool) -> None:
+        self.training = training
+        self._key = Entry(Node(Variable("key"), (), (Origin("key", Variable.name),), [KEY_SPEC]))
+        self._streams = 0
+
+    def uniform(self, shape: Shape, dtype: DType) -> Entry:
+        self._streams += 1
+        stream = float(self._streams)
+        return elementwise(
+            lambda key: expr.call("uniform", key, stream, expr.index()),
+            self._key,
+            dtype=dtype,
+            shape=shape,
+        )
+
+
+def specialise(graph: Graph, training: bool) -> Graph:
+    mode = _Mode(training)
+    graph = graph.rewrite(lambda node: node.op.expand(node.inputs, mode))
+    changed = {
+        number: entry
+        for number, entry in graph.updates.items()
+        if entry.node.op != Variable("input", number)
+    }
+    return Graph(graph.nodes, graph.outputs, changed)

@@ -1,0 +1,1 @@
+"""Contexts, storage, the back-end interface, and the programs that executors run."""

@@ -1,0 +1,119 @@
+"""One operator, run at once: a graph of one node, whose program is cached."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from minigraph.base import MXNetError
+from minigraph.families.elementwise import Cast
+from minigraph.families.map import Map
+from minigraph.graph.formula import convert
+from minigraph.graph.graph import Graph
+from minigraph.graph.node import Entry, Node
+from minigraph.graph.op import Op, Variable
+from minigraph.graph.spec import TensorSpec
+from minigraph.passes.annotate import annotate
+from minigraph.passes.infer import infer_shapes, infer_types
+from minigraph.passes.specialise import KEY_SPEC
+from minigraph.runtime import keys
+from minigraph.runtime.backend import Backend, allocate, backend_for
+from minigraph.runtime.context import Context
+from minigraph.runtime.options import BindOptions
+from minigraph.runtime.program import ARENA_SLOT, Program
+from minigraph.runtime.tensor import SparseTensor, Tensor
+
+
+class _Call:
+    def __init__(self, op: Op, specs: Sequence[TensorSpec], backend: Backend) -> None:
+        graph = _one_node_graph(op, specs)
+        self.results = [entry.spec for entry in graph.outputs]
+        self.program = Program(graph, backend, BindOptions())
+        self.run = self.program.code.runner(range(len(self.program.steps)))
+        self.updated = [
+            self.program.steps[at].outputs[0].slot for at in self.program.schedule.updates
+        ]
+        steps = self.program.steps
+        self.is_one_map = len(steps) == 1 and isinstance(steps[0].node.op, Map)
+
+    def can_write(self, target: Tensor, spec: TensorSpec, inputs: Sequence[Tensor]) -> bool:
+        """Whether a result may go straight into `target`, which may be one of the inputs."""
+        return target.spec == spec and all(
+            not target.overlaps(tensor)
+            or (self.is_one_map and (tensor.address, tensor.spec) == (target.address, spec))
+            for tensor in inputs
+        )
+
+
+@functools.lru_cache(maxsize=2048)
+def _prepare(op: Op, spelling: str, specs: tuple[TensorSpec, ...], backend: Backend) -> _Call:
+    """`spelling` tells apart parameters that compare equal, as 0.0 and -0.0 do."""
+    return _Call(op, specs, backend)
+
+
+def invoke(
+    op: Op, inputs: Sequence[Tensor], ctx: Context, targets: Sequence[Tensor] = ()
+) -> list[Tensor]:
+    """Return the outputs. They are the `targets` where those fit; the caller copies the others."""
+    specs = tuple([tensor.spec for tensor in inputs])
+    call = _prepare(op, repr(op), specs, backend_for(ctx))
+    outputs = [
+        targets[number]
+        if number < len(targets) and call.can_write(targets[number], spec, inputs)
+        else allocate(ctx, spec)
+        for number, spec in enumerate(call.results)
+    ]
+    program = call.program
+    frame = program.new_frame(ctx)
+    if program.allocation.arena_size:
+        frame.fill(ARENA_SLOT, allocate(ctx, program.arena_spec))
+    for (role, number), slot in program.slots.items():
+        if role == "input":
+            frame.fill(slot, inputs[number])
+        elif role == "output":
+            frame.fill(slot, outputs[number])
+            outputs[number].storage.version += 1
+        elif role == "key":
+            frame.fill(slot, allocate(ctx, KEY_SPEC))
+            frame.tensors[slot].write(keys.next_key())
+    for slot in call.updated:
+        frame.tensors[slot].storage.version += 1
+    call.run(frame)
+    return outputs
+
+
+def copy_tensor(source: Tensor, target: Tensor) -> None:
+    """Copy between tensors of one shape, whatever their types, storage and devices."""
+    if source is target or not source.spec.size:
+        return
+    dtype, ctx = target.spec.dtype, target.storage.ctx
+    if isinstance(source, SparseTensor) and isinstance(target, SparseTensor):
+        target.replace(source.value._replace(data=convert(source.value.data, dtype)))
+    elif _on_one_gpu(source, target):
+        (result,) = invoke(Cast(dtype), [source], ctx, [target])
+        if result is not target:
+            invoke(Cast(dtype), [result], ctx, [target])
+    else:
+        with np.errstate(all="ignore"):
+            target.write(convert(source.read(), dtype))
+
+
+def _on_one_gpu(source: Tensor, target: Tensor) -> bool:
+    ctx = target.storage.ctx
+    dense = source.spec.stype == target.spec.stype == "default"
+    return dense and ctx.device_type == "gpu" and source.storage.ctx == ctx
+
+
+def _one_node_graph(op: Op, specs: Sequence[TensorSpec]) -> Graph:
+    named = dict(zip(op.input_names(), specs, strict=True))
+    variables = {Node.named(Variable(), (), name, {}): spec for name, spec in named.items()}
+    node = Node.named(op, map(Entry, variables), op.name, {})
+    for name, spec in named.items():
+        if not spec.size:
+            raise MXNetError(f"{op.name}: {name} is empty, with shape {spec.shape}")
+    nodes = [*variables, node]
+    shapes = infer_shapes(nodes, {name: spec.shape for name, spec in named.items()})
+    dtypes = infer_types(nodes, {name: spec.dtype for name, spec in named.items()})
+    return annotate(nodes, node.visible_entries, variables, shapes, dtypes)
