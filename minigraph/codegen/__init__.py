@@ -1,0 +1,1 @@
+"""What the C and CUDA back ends share: the math header, the renderer and the kernel cache."""

@@ -1,0 +1,151 @@
+"""The native back end: which steps have C kernels, and the table of launches that runs them."""
+
+from __future__ import annotations
+
+import array
+import ctypes
+import functools
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from minigraph.base import MXNetError
+from minigraph.native.compiler import Compiler, Kernel, address_of
+from minigraph.native.convolution import (
+    PackedConvolve,
+    PackWeights,
+    convolve_launches,
+    with_packed_weights,
+)
+from minigraph.native.launch import Launch
+from minigraph.native.maps import copy_launches, map_launches, reduce_launches
+from minigraph.native.windows import window_launches
+from minigraph.families.contraction import Contraction, Convolve
+from minigraph.families.copy import Copy
+from minigraph.families.map import Map
+from minigraph.families.reduce import Reduce
+from minigraph.families.window import Pool, Unpool
+from minigraph.graph.node import Entry, Node
+from minigraph.graph.op import Op, Req
+from minigraph.runtime.backend import NUMPY, Backend, Code, Frame, Runner, Step
+
+_RUNTIME = Kernel("".join(f'#include "{name}.c"\n' for name in ("runtime", "map", "copy")), "")
+
+_LAUNCHES: dict[type[Op], Callable[[Any, Step], Iterator[Launch]]] = {
+    Map: map_launches,
+    Copy: copy_launches,
+    PackWeights: copy_launches,
+    Reduce: reduce_launches,
+    Pool: window_launches,
+    Unpool: window_launches,
+    PackedConvolve: convolve_launches,
+}
+
+
+class NativeBackend(Backend):
+    name = "native"
+
+    def __init__(self) -> None:
+        self.compiler = Compiler()
+        library = self.compiler.library(_RUNTIME)
+        self.built_in = {name: address_of(library, name) for name in ("map", "copy")}
+        self.vector_bytes: int = library.vector_bytes()
+        self.vector_registers: int = library.vector_registers()
+        pointer, number = ctypes.c_void_p, ctypes.c_int64
+        self.run_launches = library.run_launches
+        self.run_launches.argtypes = [pointer, number, number, pointer, number]
+        self.run_launches.restype = number
+
+    def lower(self, node: Node) -> Sequence[Entry] | None:
+        op = node.op
+        if isinstance(op, Convolve):
+            return [with_packed_weights(op, node.inputs, self.vector_bytes, self.vector_registers)]
+        return op.as_convolution(node.inputs) if isinstance(op, Contraction) else None
+
+    def compile(self, steps: Sequence[Step]) -> Code:
+        return _NativeCode(steps, self)
+
+    def count_threads(self) -> int:
+        if text := os.environ.get("MINIGRAPH_NUM_THREADS"):
+            if not text.strip().isdecimal() or int(text) < 1:
+                raise MXNetError(f"MINIGRAPH_NUM_THREADS must be a positive integer, not {text!r}")
+            return int(text)
+        return _default_threads()
+
+
+class _NativeCode(Code):
+    def __init__(self, steps: Sequence[Step], backend: NativeBackend) -> None:
+        super().__init__(steps)
+        self._run = backend.run_launches
+        launches: list[Launch] = []
+        self._starts = [0]
+        for step in steps:
+            if type(step.node.op) in _LAUNCHES and not step.is_sparse:
+                launches += _LAUNCHES[type(step.node.op)](step.node.op, step)
+            self._starts.append(len(launches))
+
+        kernels = [x for each in launches for x in (each.kernel, *each.args) if type(x) is Kernel]
+        addresses: dict[Any, int] = {**backend.built_in, **backend.compiler.load(kernels)}  # type: ignore[dict-item]
+        self._fields = array.array("q")
+        positions = []
+        for launch in launches:
+            start = len(self._fields)
+            self._fields.extend([addresses[x] if type(x) is Kernel else x for x in launch.args])  # type: ignore[misc]
+            positions.append((start, len(self._fields)))
+            for operand in launch.operands:
+                absent = operand is None or operand.req is Req.NULL
+                self._fields.extend((-1, 0) if absent else operand[:2])  # type: ignore[index]
+        base = self._fields.buffer_info()[0]
+        self._table = array.array("q")
+        for launch, (args, operands) in zip(launches, positions, strict=True):
+            self._table.extend([addresses[launch.kernel], base + 8 * args, launch.chunks])
+            self._table.extend([launch.scratch_bytes, len(launch.operands), base + 8 * operands])
+
+    def has_kernel(self, index: int) -> bool:
+        return self._starts[index + 1] > self._starts[index]
+
+    def launcher(self, span: range) -> Runner:
+        table, first, end = (
+            self._table.buffer_info()[0],
+            *(self._starts[n] for n in (span.start, span.stop)),
+        )
+
+        def launch(frame: Frame) -> None:
+            at = first
+            while at < end:  # C returns now and then, so that Ctrl-C is seen
+                at = self._run(table, at, end, frame.addresses, frame.threads)
+                if at < 0:
+                    raise MXNetError("there is no memory left for a kernel's scratch space")
+
+        return launch
+
+
+@functools.cache
+def load() -> Backend:
+    """The native back end, or NumPy's, with one warning, if C cannot be compiled here."""
+    try:
+        return NativeBackend()
+    except (MXNetError, OSError) as error:
+        warnings.warn(
+            f"minigraph is running on NumPy, which is slower: {error}. To fix: install gcc or "
+            "clang, or set MINIGRAPH_CPU=numpy to choose this.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return NUMPY
+
+
+@functools.cache
+def _default_threads() -> int:
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if outermost.isdecimal() and int(outermost):
+        return int(outermost)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    try:  # a container may be given less time than the cores that it sees
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):
+        return cores or 1
+    return min(cores or 1, math.ceil(quota / period))

@@ -1,0 +1,39 @@
+/* What every CPU kernel looks like.
+ *
+ * A launch is cut into chunks by its shapes alone. Chunks write disjoint memory and may run in any
+ * order on any thread, so results do not depend on the number of threads.
+ */
+#ifndef MINIGRAPH_KERNEL_H
+#define MINIGRAPH_KERNEL_H
+
+#include "indexing.h"
+
+/* `args` is the kernel's own struct of 8-byte fields. An operand is NULL if it is not wanted.
+ * `scratch` is aligned, private to this thread, and as large as the launch asked for. */
+typedef void Kernel(const void *args, void *const *operands, i64 chunk, void *scratch);
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#define VECTOR_REGISTERS 32
+#elif defined(__AVX__)
+#define VECTOR_BYTES 32
+#define VECTOR_REGISTERS 16
+#elif defined(__aarch64__)
+#define VECTOR_BYTES 16
+#define VECTOR_REGISTERS 32
+#else
+#define VECTOR_BYTES 16
+#define VECTOR_REGISTERS 16
+#endif
+
+/* The next loop's iterations are independent, though an output may be exactly an input. */
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+/* The next loop is short and of fixed length: vectorise it, rather than unroll it to scalars. */
+#define VECTOR_LOOP _Pragma("omp simd")
+
+#endif

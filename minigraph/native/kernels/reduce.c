@@ -1,0 +1,68 @@
+/* Reduce each span of the middle axis of (outer, count, inner). See reduction.h for the order. */
+#include "kernel.h"
+#include "reduction.h"
+
+enum { COLUMNS = 256 };
+
+typedef struct {
+    i64 count, inner, span, tiles, tiles_per_chunk;
+} ReduceArgs;
+
+#ifdef GIVES_POSITION
+
+static void reduce_tile(Result *restrict to, const ITEM *from, i64 count, i64 columns, i64 inner) {
+    Total best[COLUMNS];
+    for (i64 c = 0; c < columns; c++) best[c] = from[c], to[c] = 0;
+    for (i64 i = 1; i < count; i++)
+        for (i64 c = 0; c < columns; c++) {
+            bool wins = beats(from[i * inner + c], best[c]);
+            best[c] = wins ? from[i * inner + c] : best[c];
+            to[c] = wins ? i : to[c];
+        }
+}
+
+#else
+
+INLINE Total reduce_row(const ITEM *from, i64 count) {
+    Total lanes[REDUCTION_LANES];
+    for (int lane = 0; lane < REDUCTION_LANES; lane++) lanes[lane] = IDENTITY;
+    i64 i = 0;
+    for (; i + REDUCTION_LANES <= count; i += REDUCTION_LANES)
+        for (int lane = 0; lane < REDUCTION_LANES; lane++)
+            lanes[lane] = combine(lanes[lane], from[i + lane]);
+    for (int lane = 0; lane < count - i; lane++) lanes[lane] = combine(lanes[lane], from[i + lane]);
+    UNROLL for (int level = 1; level <= 5; level++)
+        for (int lane = 0, half = REDUCTION_LANES >> level; lane < half; lane++)
+            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+    return lanes[0];
+}
+
+static void reduce_tile(Result *restrict to, const ITEM *from, i64 count, i64 columns, i64 inner) {
+    if (inner == 1) {
+        *to = (Result)reduce_row(from, count);
+        return;
+    }
+    Total totals[COLUMNS];
+    for (i64 c = 0; c < columns; c++) totals[c] = IDENTITY;
+    for (i64 i = 0; i < count; i++)
+        for (i64 c = 0; c < columns; c++) totals[c] = combine(totals[c], from[i * inner + c]);
+    for (i64 c = 0; c < columns; c++) to[c] = (Result)totals[c];
+}
+
+#endif
+
+void reduce(const void *block, void *const *operands, i64 chunk, void *scratch) {
+    const ReduceArgs *args = block;
+    const i64 count = args->count, inner = args->inner, spans = divide_up(count, args->span);
+    const i64 begin = chunk * args->tiles_per_chunk;
+    (void)scratch;
+
+    for (i64 tile = begin; tile < least(begin + args->tiles_per_chunk, args->tiles); tile++) {
+        i64 outer = tile;
+        i64 column = take_digit(&outer, divide_up(inner, COLUMNS)) * COLUMNS;
+        i64 span = take_digit(&outer, spans), first = span * args->span;
+        reduce_tile((Result *)operands[1] + (outer * spans + span) * inner + column,
+                    (const ITEM *)operands[0] + (outer * count + first) * inner + column,
+                    least(args->span, count - first), least(COLUMNS, inner - column), inner);
+    }
+}

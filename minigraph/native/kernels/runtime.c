@@ -1,0 +1,181 @@
+/* Runs launches on a small pool of threads.
+ *
+ * The caller works too, and chunks are claimed from a counter, so a worker that is asleep or has
+ * lost its core delays nothing. A caller that finds the pool busy works alone.
+ */
+#define _POSIX_C_SOURCE 200809L
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "kernel.h"
+
+enum {
+    SPIN_NANOSECONDS = 200 * 1000,        /* then an idle worker sleeps */
+    RETURN_NANOSECONDS = 50 * 1000 * 1000, /* then Python gets to see signals */
+    THREAD_BITS = 12,
+    PAGE = 4096,
+};
+
+typedef struct {
+    i64 kernel, args, chunks, scratch_bytes, operand_count;
+    i64 operands; /* the address of (slot, offset) pairs; a negative slot is NULL */
+} Launch;
+
+typedef struct {
+    Kernel *kernel;
+    const void *args;
+    void *const *operands;
+    char *scratch;
+    i64 scratch_bytes, chunks;
+} Job;
+
+static struct {
+    /* The unclaimed chunks, above the number of threads that may claim them. */
+    _Alignas(64) _Atomic i64 ticket;
+    _Alignas(64) _Atomic i64 finished;
+    _Alignas(64) Job job; /* steady for as long as any of its chunks is unfinished */
+    atomic_bool busy;
+    atomic_int sleepers;
+    int workers;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+} pool;
+
+static pthread_key_t scratch_key;
+
+static i64 now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (i64)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+INLINE void relax(void) {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+INLINE bool offers_work(i64 ticket, int thread) {
+    return ticket >> THREAD_BITS && thread < (ticket & ((1 << THREAD_BITS) - 1));
+}
+
+static void work(int thread) {
+    for (i64 ticket = pool.ticket; offers_work(ticket, thread);) {
+        if (!atomic_compare_exchange_weak(&pool.ticket, &ticket, ticket - (1 << THREAD_BITS)))
+            continue;
+        const Job *job = &pool.job;
+        i64 chunk = job->chunks - (ticket >> THREAD_BITS);
+        job->kernel(job->args, job->operands, chunk, job->scratch + thread * job->scratch_bytes);
+        pool.finished++;
+        ticket = pool.ticket;
+    }
+}
+
+static void await_work(int thread) {
+    for (i64 deadline = now() + SPIN_NANOSECONDS; now() < deadline; relax())
+        if (offers_work(pool.ticket, thread)) return;
+    pthread_mutex_lock(&pool.lock);
+    pool.sleepers++;
+    while (!offers_work(pool.ticket, thread)) pthread_cond_wait(&pool.wake, &pool.lock);
+    pool.sleepers--;
+    pthread_mutex_unlock(&pool.lock);
+}
+
+static void *serve(void *thread) {
+    for (;;) {
+        await_work((int)(intptr_t)thread);
+        work((int)(intptr_t)thread);
+    }
+    return NULL;
+}
+
+/* If a thread cannot be had, the others do its share. */
+static void hire_workers(int count) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (pthread_t thread; pool.workers < count; pool.workers++) {
+        if (pthread_create(&thread, NULL, serve, (void *)(intptr_t)(pool.workers + 1))) break;
+        pthread_detach(thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static void run_job(Job job, int threads) {
+    if (threads == 1 || atomic_exchange(&pool.busy, true)) {
+        for (i64 chunk = 0; chunk < job.chunks; chunk++)
+            job.kernel(job.args, job.operands, chunk, job.scratch);
+        return;
+    }
+    if (pool.workers < threads - 1) hire_workers(threads - 1);
+    pool.job = job;
+    pool.finished = 0;
+    pool.ticket = job.chunks << THREAD_BITS | threads;
+    if (pool.sleepers) {
+        pthread_mutex_lock(&pool.lock);
+        pthread_cond_broadcast(&pool.wake);
+        pthread_mutex_unlock(&pool.lock);
+    }
+    work(0);
+    for (i64 spins = 0; pool.finished < job.chunks; spins++)
+        if (spins < 4096) relax(); else sched_yield();
+    pool.busy = false;
+}
+
+/* Memory that the calling thread keeps for its jobs. Its size is in its first page. */
+static char *scratch_of(i64 bytes) {
+    void *block = pthread_getspecific(scratch_key);
+    if (!block || *(i64 *)block < bytes) {
+        free(block);
+        if (posix_memalign(&block, PAGE, PAGE + bytes)) block = NULL;
+        pthread_setspecific(scratch_key, block);
+        if (!block) return NULL;
+        *(i64 *)block = bytes;
+    }
+    return (char *)block + PAGE;
+}
+
+/* Run launches from `next` up to `end`, or until it is time to return.
+ * Return the first one not run, or -1 if there is no memory for scratch. */
+i64 run_launches(const Launch *launches, i64 next, i64 end, char *const *slots, i64 threads) {
+    i64 deadline = end - next > 1 ? now() + RETURN_NANOSECONDS : 0;
+    while (next < end) {
+        const Launch *launch = &launches[next++];
+        const i64 *places = (const i64 *)(intptr_t)launch->operands;
+        void *operands[launch->operand_count];
+        for (i64 i = 0; i < launch->operand_count; i++)
+            operands[i] = places[2 * i] < 0 ? NULL : slots[places[2 * i]] + places[2 * i + 1];
+
+        int helpers = (int)least(least(threads, launch->chunks), (1 << THREAD_BITS) - 1);
+        i64 each = divide_up(launch->scratch_bytes, PAGE) * PAGE;
+        char *scratch = scratch_of(each * helpers);
+        if (!scratch) return -1;
+        Kernel *kernel = (Kernel *)(intptr_t)launch->kernel;
+        const void *args = (const void *)(intptr_t)launch->args;
+        run_job((Job){kernel, args, operands, scratch, each, launch->chunks}, helpers);
+        if (next < end && now() > deadline) break;
+    }
+    return next;
+}
+
+i64 vector_bytes(void) { return VECTOR_BYTES; }
+i64 vector_registers(void) { return VECTOR_REGISTERS; }
+
+/* A forked child has none of the workers, and starts its own. */
+static void reset_pool(void) {
+    memset(&pool, 0, sizeof pool);
+    pthread_mutex_init(&pool.lock, NULL);
+    pthread_cond_init(&pool.wake, NULL);
+}
+
+__attribute__((constructor)) static void start(void) {
+    reset_pool();
+    pthread_key_create(&scratch_key, free);
+    pthread_atfork(NULL, NULL, reset_pool);
+}

@@ -1,0 +1,32 @@
+"""One call of a C kernel, as `runtime.c` takes it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from minigraph.native.compiler import Kernel
+from minigraph.runtime.backend import Operand
+
+# Enough work to dwarf the cost of claiming it, and little enough to share out evenly.
+CHUNK_ELEMENTS = 1 << 15
+
+
+class Launch(NamedTuple):
+    """`args` are the 8-byte fields of the kernel's struct. A `Kernel` there is its address."""
+
+    kernel: Kernel | str  # a name, for one that is part of the runtime
+    args: Sequence[int | Kernel]
+    operands: Sequence[Operand | None]
+    chunks: int
+    scratch_bytes: int = 0
+
+
+def divide_up(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def share_out(tiles: int, tile_elements: int) -> tuple[int, int]:
+    """Return the tiles in a chunk, and the number of chunks."""
+    each = max(1, CHUNK_ELEMENTS // tile_elements)
+    return each, divide_up(tiles, each)

@@ -1,0 +1,132 @@
+"""Launches for the map, strided-copy and reduce families."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from minigraph.base import DTYPES
+from minigraph.codegen.render import c_type, input_types, output_types, render
+from minigraph.native.compiler import Kernel
+from minigraph.native.launch import CHUNK_ELEMENTS, Launch, divide_up, share_out
+from minigraph.families.copy import Copy, Region, broadcast_strides, merge_axes
+from minigraph.families.map import Map
+from minigraph.families.reduce import Reduce
+from minigraph.graph.formula import Formula, convert
+from minigraph.graph.op import Req
+from minigraph.runtime.backend import Operand, Step
+
+_TILE_ELEMENTS = 1024  # of a map's staged operands, which should stay in the first-level cache
+_REDUCE_COLUMNS = 256  # COLUMNS in reduce.c
+
+
+class _Access(enum.IntEnum):
+    DIRECT = 0
+    SPREAD = 1
+    SPREAD_ONCE = 2
+    ADD = 3
+
+
+@functools.cache
+def formula_kernel(formula: Formula) -> Kernel:
+    inputs, outputs = input_types(formula), output_types(formula)
+    uniform, varying = render(formula, "in{}[i]", "constants[{}]", "first + i")
+    lines = [
+        *(f"const {c_type(t)} *in{n} = operands[{n}];" for n, t in enumerate(inputs)),
+        *(f"{c_type(t)} *out{n} = operands[{len(inputs) + n}];" for n, t in enumerate(outputs)),
+        *uniform,
+        "INDEPENDENT for (i64 i = 0; i < count; i++) {",
+        *(f"    {line}" for line in varying),
+        *(f"    out{n}[i] = v{result};" for n, result in enumerate(formula.results)),
+        "}",
+    ]
+    head = "void ENTRY(i64 count, void *const *operands, const f64 *constants, i64 first) {"
+    source = "\n    ".join([f'#include "kernel.h"\n{head}', *lines]) + "\n}\n"
+    return Kernel(source, "formula", share=True)
+
+
+def map_launches(op: Map, step: Step) -> Iterator[Launch]:
+    operands = [*step.inputs, *step.outputs]
+    size = math.prod(op.shape)
+    shape, strides = merge_axes(
+        op.shape, [broadcast_strides(operand.spec.shape, op.shape) for operand in operands]
+    )
+    # An input that is stretched along the leading axes repeats, so a tile of whole periods can be
+    # spread once.
+    periods = [
+        next((math.prod(shape[axis:]) for axis, stride in enumerate(each) if stride), 1)
+        for each in strides
+    ]
+    period = max([1, *(each for each in periods if each < size and each <= _TILE_ELEMENTS)])
+    unit = math.lcm(period, 16) if math.lcm(period, 16) <= _TILE_ELEMENTS else period
+    tile = _TILE_ELEMENTS // unit * unit
+    accesses = [
+        (_Access.ADD if operand.req is Req.ADD else _Access.DIRECT)
+        if operand.spec.size == size
+        else (_Access.SPREAD if tile % each else _Access.SPREAD_ONCE)
+        for operand, each in zip(operands, periods, strict=True)
+    ]
+    chunk = CHUNK_ELEMENTS // tile * tile
+    scratch = len(operands) * divide_up(tile, 8) * 64
+    if not any(accesses):
+        tile, chunk, scratch = CHUNK_ELEMENTS, CHUNK_ELEMENTS, 0
+    args: list[int | Kernel] = [formula_kernel(op.formula), size, chunk, tile, len(operands)]
+    args.append(len(shape))
+    for operand, access in zip(operands, accesses, strict=True):
+        args += [access, DTYPES.index(operand.spec.dtype), operand.spec.dtype.itemsize]
+    args += [*shape, *(stride for each in strides for stride in each)]
+    args += np.frombuffer(op.constants, np.int64).tolist()
+    yield Launch("map", args, operands, divide_up(size, chunk), scratch)
+
+
+def copy_launches(op: Copy, step: Step) -> Iterator[Launch]:
+    (output,) = step.outputs
+    if op.has_gaps:
+        size, item = output.spec.size, convert(op.fill, output.spec.dtype).tobytes()
+        fill = int(np.frombuffer(item.ljust(8, b"\0"), np.int64)[0])
+        yield _copy_launch(None, Region((size,), (0,)), output, Region.whole((size,)), fill)
+    for operand, source, target in op.pieces:
+        if math.prod(target.shape):
+            yield _copy_launch(step.inputs[operand], source, output, target, 0)
+
+
+def _copy_launch(
+    origin: Operand | None, source: Region, output: Operand, target: Region, fill: int
+) -> Launch:
+    order = sorted(range(len(target.shape)), key=lambda axis: -abs(target.strides[axis]))
+    source, target = source.permuted(order), target.permuted(order)
+    shape, (reads, writes) = merge_axes(target.shape, [source.strides, target.strides])
+    axes = [(1, 0, 0), *zip(shape, reads, writes, strict=True)]
+    transposes = reads[-1] != 1 and 1 in reads
+    if transposes:  # the plane is the two axes that are contiguous on one side each
+        axes.insert(-1, axes.pop(1 + reads.index(1)))
+    height, width = axes[-2][0], axes[-1][0]
+    area = 64 * 64
+    columns = min(width, max(64, area // height) if transposes else area)
+    rows = min(height, area // columns)
+    tiles = math.prod(size for size, _, _ in axes[:-2])
+    tiles *= divide_up(height, rows) * divide_up(width, columns)
+    each, chunks = share_out(tiles, rows * columns)
+    item = output.spec.dtype.itemsize
+    args = [item, rows, columns, tiles, each, fill, len(axes), *(n for axis in axes for n in axis)]
+    operands = [
+        origin and origin._replace(offset=origin.offset + source.offset * item),
+        output._replace(offset=output.offset + target.offset * item),
+    ]
+    return Launch("copy", args, operands, chunks)
+
+
+def reduce_launches(op: Reduce, step: Step) -> Iterator[Launch]:
+    spec = step.inputs[0].spec
+    outer, count, inner = spec.shape
+    macros = {"ITEM": c_type(spec.dtype), f"REDUCE_{op.kind.upper()}": 1}
+    tiles = outer * divide_up(count, op.span) * divide_up(inner, _REDUCE_COLUMNS)
+    each, chunks = share_out(tiles, max(32, op.span * min(inner, _REDUCE_COLUMNS)))
+    kernel = Kernel.from_file("reduce.c", "reduce", **macros)
+    yield Launch(
+        kernel, [count, inner, op.span, tiles, each], [*step.inputs, *step.outputs], chunks
+    )

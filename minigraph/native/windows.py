@@ -1,0 +1,72 @@
+"""Launches for the window family."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from minigraph.codegen.render import c_type
+from minigraph.native.compiler import Kernel
+from minigraph.native.launch import Launch, divide_up, share_out
+from minigraph.families.sweep import Sweep, as_three_axes, count_taps, input_sizes, output_sizes
+from minigraph.families.window import Unpool, Window
+from minigraph.graph.op import Req
+from minigraph.runtime.backend import Step
+
+_TAP_BYTES = 24  # at least sizeof(Tap)
+_WIDEST_RUN = 64  # at least WIDE
+_STAGED_ELEMENTS = 4096  # of a channels-first tile, which should stay in the first-level cache
+_ROW_ELEMENTS = 1 << 14  # of a channels-last tile
+
+
+def window_launches(op: Window, step: Step) -> Iterator[Launch]:
+    backward = isinstance(op, Unpool)
+    source, target = step.inputs[0], step.outputs[0]
+    winners = [*step.inputs[1:], *step.outputs[1:], None][0]
+    outer, inner = op.fold(source.spec.shape)
+    # A stride that is never taken would only make the tiles larger.
+    sweep = as_three_axes([a._replace(stride=1) if a.outputs == 1 else a for a in op.sweep])
+    strides = math.prod(axis.stride for axis in sweep)
+    scratch = 2 * count_taps(sweep) * _TAP_BYTES
+    if inner > 1:
+        depth, height, width = input_sizes(sweep) if backward else output_sizes(sweep)
+        rows, columns = 1, min(width, divide_up(_ROW_ELEMENTS, inner))
+        elements = columns * inner * (1 if backward else strides)
+    else:
+        depth, height, width = _planar_grid(sweep, backward)
+        rows, columns, staged = _planar_tile(sweep, height, width)
+        elements, scratch = rows * columns * strides, scratch + staged
+    tiles = outer * depth * divide_up(height, rows) * divide_up(width, columns)
+    each, chunks = share_out(tiles, elements)
+    kernel = Kernel.from_file(
+        "window_last.c" if inner > 1 else "window_first.c",
+        "window",
+        *(["-DBACKWARD"] if backward else []),
+        ITEM=c_type(source.spec.dtype),
+        WINNER=c_type(op.winner_type),
+        KIND=f"POOL_{op.kind.upper()}",
+        STRIDE=sweep[2].stride,
+    )
+    args = [number for axis in sweep for number in axis]
+    args += [inner, op.count_padding, target.req is Req.ADD, tiles, each, rows, columns]
+    yield Launch(kernel, args, [source, target, winners], chunks, scratch)
+
+
+def _planar_grid(sweep: Sweep, backward: bool) -> tuple[int, ...]:
+    """What window_first.c cuts into tiles: outputs, or strides of the padded input."""
+    if not backward:
+        return output_sizes(sweep)
+    return sweep[0].size, *(divide_up(axis.size + axis.pad, axis.stride) for axis in sweep[1:])
+
+
+def _planar_tile(sweep: Sweep, height: int, width: int) -> tuple[int, int, int]:
+    """The rows and columns of a tile, and a bound on the bytes of its planes."""
+    deep, high, wide = sweep
+    phases = deep.kernel * high.stride * wide.stride
+    room = max(_STAGED_ELEMENTS // phases, 4 * _WIDEST_RUN)
+    extra_rows, extra_columns = ((axis.kernel - 1) // axis.stride for axis in (high, wide))
+    columns = divide_up(width, divide_up(width, room // min(height, 4)))
+    pitch = columns + extra_columns
+    rows = divide_up(height, divide_up(height, max(room // pitch, extra_rows, 1)))
+    plane = (rows + extra_rows) * pitch + extra_columns + 2 * _WIDEST_RUN
+    return rows, columns, 8 * plane * (phases + deep.kernel + wide.stride + 3)
