@@ -1,0 +1,61 @@
+"""A small MXNet-style operator registry and graph engine. Use it as `import minigraph as mx`."""
+
+import importlib
+from typing import Any
+
+from minigraph import attribute, base, context, executor, model, name, ndarray, random, symbol
+from minigraph.attribute import AttrScope
+from minigraph.base import MXNetError
+from minigraph.context import Context, cpu, cpu_pinned, current_context, gpu
+from minigraph.runtime.backend import LOADERS, Backend
+from minigraph.runtime.options import BindOptions
+
+__version__ = "0.1.0"
+
+nd = ndarray
+sym = symbol
+
+_OPERATOR_MODULES = (
+    "activation binary convolution loss pooling reduction reshape slicing softmax unary"
+)
+for _module in _OPERATOR_MODULES.split():
+    importlib.import_module(f"minigraph.ops.{_module}")
+
+# These are imported when they are first used.
+_LAZY = {"test_utils": "test_utils"}
+
+
+def __getattr__(attribute_name: str) -> Any:
+    if attribute_name in _LAZY:
+        return importlib.import_module(f"minigraph.{_LAZY[attribute_name]}")
+    raise AttributeError(f"module 'minigraph' has no attribute {attribute_name!r}")
+
+
+def _load_native(ctx: Context) -> Backend:
+    from minigraph.native.backend import load
+
+    return load()
+
+
+def _load_cuda(ctx: Context) -> Backend:
+    raise MXNetError(f"there is no back end for {ctx}", "use mx.cpu()")
+
+
+LOADERS.update(native=_load_native, cuda=_load_cuda)
+
+__all__ = [
+    *("AttrScope", "BindOptions", "Context", "MXNetError", "cpu", "cpu_pinned", "current_context"),
+    *(
+        "gpu",
+        "attribute",
+        "base",
+        "context",
+        "executor",
+        "model",
+        "name",
+        "nd",
+        "ndarray",
+        "random",
+    ),
+    *("sym", "symbol", "test_utils"),
+]

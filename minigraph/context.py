@@ -1,0 +1,5 @@
+"""Devices."""
+
+from minigraph.runtime.context import Context, cpu, cpu_pinned, current_context, gpu
+
+__all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu"]

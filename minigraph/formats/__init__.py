@@ -1,0 +1,1 @@
+"""The stored formats, which are MXNet's: symbol JSON and .params."""

@@ -1,0 +1,145 @@
+"""The .params format: a list of arrays, and their names if they have any. See docs/formats.md."""
+
+from __future__ import annotations
+
+import io
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+
+from minigraph.base import DTYPES, INT64, DType, MXNetError
+from minigraph.formats.files import identify
+from minigraph.graph.op import Array
+from minigraph.graph.sparse import SparseValue
+from minigraph.graph.spec import MAX_RANK, STORAGE_TYPES, Shape
+
+Value = Array | SparseValue
+
+_LIST = 0x112
+# An array that starts with none of these is in the oldest layout, and starts with its rank.
+_WIDE_SHAPES, _WITH_STORAGE, _NUMPY_SHAPES = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
+_CPU = 1
+
+
+def dump(values: Sequence[Value], names: Sequence[str]) -> Iterator[bytes | memoryview]:
+    yield struct.pack("<QQQ", _LIST, 0, len(values))
+    for value in values:
+        yield from _dump_array(value)
+    yield struct.pack("<Q", len(names))
+    for name in names:
+        encoded = name.encode()
+        yield struct.pack("<Q", len(encoded)) + encoded
+
+
+def _dump_array(value: Value) -> Iterator[bytes | memoryview]:
+    indices: list[Array] = []
+    if isinstance(value, SparseValue):
+        data = value.data
+        indices = [part for part in (value.indptr, value.indices) if part is not None]
+        header = struct.pack("<Ii", _WITH_STORAGE, STORAGE_TYPES.index(value.stype))
+        header += _dump_shape(data.shape)
+    else:
+        data = value
+        # In the other layouts a shape of () means that there is no array.
+        header = struct.pack("<Ii", _WITH_STORAGE if value.shape else _NUMPY_SHAPES, 0)
+    header += _dump_shape(value.shape) + struct.pack("<iii", _CPU, 0, DTYPES.index(data.dtype))
+    for part in indices:
+        header += struct.pack("<i", DTYPES.index(INT64)) + _dump_shape(part.shape)
+    yield header
+    for part in (data, *(part.astype(INT64, copy=False) for part in indices)):
+        yield np.ascontiguousarray(part, part.dtype.newbyteorder("<")).reshape(-1).data
+
+
+def _dump_shape(shape: Shape) -> bytes:
+    return struct.pack(f"<i{len(shape)}q", len(shape), *shape)
+
+
+def load(file: BinaryIO) -> tuple[list[Value], list[str]]:
+    """Return the arrays and their names. Nothing is allocated beyond what the file holds."""
+    reader = _Reader(file if file.seekable() else io.BytesIO(file.read()))
+    start = reader.peek(512)
+    if not start.startswith(struct.pack("<Q", _LIST)):
+        kind = identify(start) or "of an unknown kind"
+        raise MXNetError(f"this is not a .params file: it is {kind}")
+    values = []
+    for number in range(reader.numbers("QQQ")[2]):
+        try:
+            values.append(_load_array(reader))
+        except MXNetError as error:
+            raise error.at(f"array {number}") from None
+    (count,) = reader.numbers("Q")
+    if count not in (0, len(values)):
+        raise MXNetError(f"the file has {count} names for {len(values)} arrays")
+    try:
+        return values, [reader.take(*reader.numbers("Q")).decode() for _ in range(count)]
+    except UnicodeDecodeError:
+        raise MXNetError("an array's name is not UTF-8: the file is damaged") from None
+
+
+def _load_array(reader: _Reader) -> Value:
+    (magic,) = reader.numbers("I")
+    (code,) = reader.numbers("i") if magic in (_WITH_STORAGE, _NUMPY_SHAPES) else (0,)
+    if not 0 <= code < len(STORAGE_TYPES):
+        raise MXNetError(f"{code} is not a storage type: the file is damaged")
+    stype = STORAGE_TYPES[code]
+    stored_shape = reader.shape() if code else ()
+    oldest = magic not in (_WIDE_SHAPES, _WITH_STORAGE, _NUMPY_SHAPES)
+    shape = reader.shape(magic, "I") if oldest else reader.shape()
+    if not shape and magic != _NUMPY_SHAPES:
+        return np.zeros(0, DTYPES[0])
+    reader.numbers("ii")  # the device that it was saved from
+    dtype = reader.dtype()
+    if not code:
+        return reader.array(dtype, shape)
+    layouts = [(reader.dtype(), reader.shape()) for _ in range(2 if stype == "csr" else 1)]
+    data = reader.array(dtype, stored_shape)
+    *pointers, indices = (reader.array(*layout).astype(INT64) for layout in layouts)
+    if not indices.size:  # MXNet leaves out the row pointers of an array with no values
+        return SparseValue.zeros(stype, shape, dtype)
+    return SparseValue(stype, shape, data, indices, *pointers).checked()
+
+
+class _Reader:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._left = file.seek(0, io.SEEK_END)
+        file.seek(0)
+
+    def peek(self, size: int) -> bytes:
+        start = self._file.read(size)
+        self._file.seek(-len(start), io.SEEK_CUR)
+        return start
+
+    def take(self, size: int) -> bytes:
+        if size > self._left:
+            raise MXNetError(
+                f"the file is truncated or damaged: its header claims {size} more bytes, "
+                f"but only {self._left} are left"
+            )
+        self._left -= size
+        return self._file.read(size)
+
+    def numbers(self, layout: str) -> tuple[int, ...]:
+        return struct.unpack("<" + layout, self.take(struct.calcsize("<" + layout)))
+
+    def dtype(self) -> DType:
+        (code,) = self.numbers("i")
+        if not 0 <= code < len(DTYPES):
+            raise MXNetError(f"its element type, number {code}, is not supported")
+        return DTYPES[code]
+
+    def shape(self, rank: int | None = None, layout: str = "q") -> Shape:
+        rank = self.numbers("i")[0] if rank is None else rank
+        if not 0 <= rank <= MAX_RANK:
+            raise MXNetError(f"it claims {rank} dimensions: the file is damaged")
+        shape = self.numbers(layout * rank)
+        if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 1 << 60:
+            raise MXNetError(f"it claims the shape {shape}: the file is damaged")
+        return shape
+
+    def array(self, dtype: DType, shape: Shape) -> Array:
+        data = self.take(math.prod(shape) * dtype.itemsize)
+        return np.frombuffer(data, dtype.newbyteorder("<")).astype(dtype, copy=False).reshape(shape)

@@ -1,0 +1,65 @@
+"""Checkpoints: `PREFIX-symbol.json` and `PREFIX-0000.params`, in MXNet's formats."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from minigraph import ndarray as nd
+from minigraph import symbol as sym
+from minigraph.base import MXNetError
+from minigraph.formats.files import Chunks, PathLike, write_files
+from minigraph.ndarray.ndarray import NDArray
+from minigraph.ndarray.stored import serialise
+from minigraph.symbol.symbol import Symbol
+
+__all__ = ["load_checkpoint", "load_params", "save_checkpoint"]
+
+Params = dict[str, NDArray]
+
+
+def symbol_path(prefix: PathLike) -> str:
+    return f"{os.fspath(prefix)}-symbol.json"
+
+
+def params_path(prefix: PathLike, epoch: int) -> str:
+    return f"{os.fspath(prefix)}-{epoch:04d}.params"
+
+
+def save_checkpoint(
+    prefix: PathLike,
+    epoch: int,
+    symbol: Symbol | None,
+    arg_params: Mapping[str, NDArray],
+    aux_params: Mapping[str, NDArray],
+    remove_amp_cast: bool = True,
+) -> None:
+    """Write both files. If either cannot be written, neither of the old ones is touched."""
+    arrays = {f"arg:{name}": array for name, array in arg_params.items()}
+    arrays.update({f"aux:{name}": array for name, array in aux_params.items()})
+    files: dict[PathLike, Chunks] = {params_path(prefix, epoch): serialise(arrays)}
+    if symbol is not None:
+        files[symbol_path(prefix)] = [symbol.tojson().encode()]
+    write_files(files)
+
+
+def load_params(prefix: PathLike, epoch: int) -> tuple[Params, Params]:
+    """Return the arguments and the auxiliary states, by name."""
+    path = params_path(prefix, epoch)
+    arrays = nd.load(path)
+    if arrays and not isinstance(arrays, dict):
+        raise MXNetError(f"{path}: its arrays have no names", "read it with mx.nd.load")
+    groups: dict[str, Params] = {"arg": {}, "aux": {}}
+    for key, array in dict(arrays).items():
+        kind, _, name = key.partition(":")
+        if kind not in groups or not name:
+            raise MXNetError(
+                f"{path}: {key!r} starts with neither 'arg:' nor 'aux:'", "use mx.nd.load"
+            )
+        groups[kind][name] = array
+    return groups["arg"], groups["aux"]
+
+
+def load_checkpoint(prefix: PathLike, epoch: int) -> tuple[Symbol, Params, Params]:
+    """Return the symbol, the arguments and the auxiliary states."""
+    return sym.load(symbol_path(prefix)), *load_params(prefix, epoch)

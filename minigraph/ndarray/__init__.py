@@ -1,0 +1,33 @@
+"""`mx.nd`: arrays, and every registered operator as a function that runs at once."""
+
+from minigraph.arithmetic import BINARY, binary_function
+from minigraph.functions import lookups, namespace
+from minigraph.ndarray import sparse
+from minigraph.ndarray.creation import (
+    arange,
+    array,
+    empty,
+    from_dlpack,
+    from_numpy,
+    full,
+    ones,
+    to_dlpack_for_read,
+    to_dlpack_for_write,
+    zeros,
+)
+from minigraph.ndarray.ndarray import API, NDArray
+from minigraph.ndarray.stored import load, load_frombuffer, save
+from minigraph.runtime.backend import synchronize as waitall
+
+globals().update({name: binary_function(NDArray, name) for name in BINARY})
+true_divide = binary_function(NDArray, "divide")
+op = namespace(API, "op")
+contrib = namespace(API, "contrib", "_contrib_")
+_internal = namespace(API, "_internal")
+
+_OWN = (
+    *("NDArray", "arange", "array", "empty", "full", "ones", "zeros", "waitall"),
+    *("from_dlpack", "from_numpy", "to_dlpack_for_read", "to_dlpack_for_write"),
+    *("load", "load_frombuffer", "save", "contrib", "op", "sparse", "true_divide", *BINARY),
+)
+__getattr__, __dir__ = lookups(API, __name__, own=_OWN)

@@ -1,0 +1,134 @@
+"""Making arrays."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from minigraph.base import FLOAT32, UINT8, MXNetError, as_dtype, mx_real_t
+from minigraph.graph.attributes import parse_shape, require
+from minigraph.graph.spec import MAX_RANK, StorageType, TensorSpec, as_storage_type
+from minigraph.ndarray import sparse
+from minigraph.ndarray.ndarray import NDArray, wrap
+from minigraph.runtime.backend import allocate
+from minigraph.runtime.context import Context, as_context, cpu
+from minigraph.runtime.tensor import Storage, Tensor
+
+
+def empty(
+    shape: Any, ctx: Context | None = None, dtype: Any = None, stype: StorageType | None = None
+) -> NDArray:
+    """An array whose values are not set."""
+    sizes = parse_shape(shape)
+    require(min(sizes, default=0) >= 0, f"shape {sizes} has a negative size")
+    require(len(sizes) <= MAX_RANK, f"an array cannot have more than {MAX_RANK} dimensions")
+    spec = TensorSpec(sizes, as_dtype(dtype or FLOAT32), as_storage_type(stype or "default"))
+    return wrap(allocate(as_context(ctx), spec))
+
+
+def full(
+    shape: Any,
+    val: float,
+    ctx: Context | None = None,
+    dtype: Any = mx_real_t,
+    out: NDArray | None = None,
+) -> NDArray:
+    """An array filled with `val`."""
+    result = empty(shape, ctx, dtype) if out is None else out
+    require(result.shape == parse_shape(shape), f"out has shape {result.shape}, not {shape}")
+    result[:] = val
+    return result
+
+
+def zeros(
+    shape: Any,
+    ctx: Context | None = None,
+    dtype: Any = None,
+    stype: StorageType | None = None,
+    out: NDArray | None = None,
+) -> NDArray:
+    if stype in (None, "default"):
+        return full(shape, 0, ctx, dtype, out)
+    return empty(shape, ctx, dtype, stype)
+
+
+def ones(
+    shape: Any, ctx: Context | None = None, dtype: Any = None, out: NDArray | None = None
+) -> NDArray:
+    return full(shape, 1, ctx, dtype, out)
+
+
+def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+    """A copy of anything array-like. As in MXNet it is float32, unless it was an NDArray."""
+    if sparse.is_sparse(source_array):
+        return sparse.array(source_array, ctx, dtype)
+    if isinstance(source_array, NDArray):
+        dtype = dtype or source_array.dtype
+    else:
+        source_array = np.asarray(source_array)
+    result = empty(source_array.shape, ctx, dtype)
+    result[...] = source_array
+    return result
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1.0,
+    repeat: int = 1,
+    infer_range: bool | None = None,
+    ctx: Context | None = None,
+    dtype: Any = mx_real_t,
+) -> NDArray:
+    """Evenly spaced values in [start, stop), each `repeat` times."""
+    require(step != 0, "the step of a range cannot be 0")
+    values = np.arange(0, start, step) if stop is None else np.arange(start, stop, step)
+    return array(values.repeat(repeat), ctx, dtype)
+
+
+class _Capsule:
+    """NumPy takes objects that make a DLPack capsule, and MXNet's functions pass the capsule."""
+
+    def __init__(self, capsule: Any) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0
+
+
+def from_dlpack(dlpack: Any) -> NDArray:
+    """Share the memory of a DLPack capsule, or of an array that can make one, on the CPU."""
+    if hasattr(dlpack, "__dlpack__"):
+        return from_numpy(np.from_dlpack(dlpack))
+    return _share(np.from_dlpack(_Capsule(dlpack)))  # a bare capsule cannot say that it is writable
+
+
+def from_numpy(ndarray: Any, zero_copy: bool = True) -> NDArray:
+    """Share a NumPy array's memory. A read-only array is copied."""
+    if zero_copy and ndarray.flags.writeable:
+        return _share(ndarray)
+    return array(ndarray, cpu(), ndarray.dtype)
+
+
+def _share(values: Any) -> NDArray:
+    if not (values.flags.c_contiguous and values.flags.aligned):
+        raise MXNetError("only contiguous, aligned memory can be shared", "copy with mx.nd.array")
+    address = values.ctypes.data
+    memory = (ctypes.c_char * values.nbytes).from_address(address)
+    vars(memory)["owner"] = values
+    storage = Storage(cpu(), address, np.frombuffer(memory, UINT8))
+    storage.shared = True
+    return NDArray(Tensor(storage, TensorSpec(values.shape, as_dtype(values.dtype))))
+
+
+def to_dlpack_for_read(data: NDArray) -> Any:
+    """A DLPack capsule that shares the array's memory."""
+    return data.to_dlpack_for_read()
+
+
+to_dlpack_for_write = to_dlpack_for_read

@@ -1,0 +1,58 @@
+"""Which elements a subscript names."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from minigraph.families.copy import Region
+from minigraph.graph.spec import Shape
+
+Key = tuple[Any, ...]
+
+
+def plain_key(key: Any) -> Key:
+    """The subscript as a tuple that NumPy takes. As in MXNet, an array of floats may be an index."""
+    items = []
+    for item in key if isinstance(key, tuple) else (key,):
+        if not (item is None or item is Ellipsis or isinstance(item, slice | int | np.integer)):
+            item = np.asarray(item)
+            if item.dtype.kind == "f" and (item.ndim or not isinstance(key, float)):
+                item = item.astype(np.int64)
+        items.append(item)
+    return tuple(items)
+
+
+def basic_part(shape: Shape, key: Key) -> Region | None:
+    """The region that integers, slices, None and ... name; None if the key has arrays in it."""
+    if any(isinstance(item, np.ndarray | bool) for item in key):
+        return None
+    if not shape and key == (slice(None),):
+        return Region.whole(shape)
+    used = sum(item is not None and item is not Ellipsis for item in key)
+    if used > len(shape) or key.count(Ellipsis) > 1:
+        raise IndexError(f"{key} has too many indices for shape {shape}")
+    at = key.index(Ellipsis) if Ellipsis in key else len(key)
+    key = (*key[:at], *[slice(None)] * (len(shape) - used), *key[at + 1 :])
+
+    axes = iter(zip(shape, Region.whole(shape).strides, strict=True))
+    sizes, strides, offset = [], [], 0
+    for item in key:
+        size, stride = (1, 0) if item is None else next(axes)
+        if item is None or isinstance(item, slice):
+            taken = range(size)[item or slice(None)]
+            sizes.append(len(taken))
+            strides.append(stride * taken.step)
+            offset += stride * taken.start
+        elif -size <= item < size:
+            offset += stride * (operator.index(item) % size)
+        else:
+            raise IndexError(f"index {item} is out of range for an axis of size {size}")
+    return Region(tuple(sizes), tuple(strides), offset if all(sizes) else 0)
+
+
+def contiguous_part(shape: Shape, key: Key) -> Region | None:
+    part = basic_part(shape, key)
+    return part if part and part.is_contiguous else None

@@ -1,0 +1,272 @@
+"""NDArray: values on a device, and operators that run at once."""
+
+from __future__ import annotations
+
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from minigraph.arithmetic import Arithmetic
+from minigraph.base import MXNetError, as_dtype
+from minigraph.functions import Api, configure, make_function
+from minigraph.graph.attributes import parse_shape
+from minigraph.graph.formula import convert
+from minigraph.graph.op import Array, Op
+from minigraph.graph.registry import lookup
+from minigraph.graph.sparse import SparseValue
+from minigraph.graph.spec import Shape, StorageType, TensorSpec
+from minigraph.ndarray.indexing import contiguous_part, plain_key
+from minigraph.ops.reshape import resolve_shape
+from minigraph.runtime.backend import allocate, synchronize
+from minigraph.runtime.context import Context, as_context, require_one_device
+from minigraph.runtime.imperative import copy_tensor, invoke
+from minigraph.runtime.tensor import SparseTensor, Tensor
+
+
+def _in_place(name: str) -> Any:
+    return lambda self, other: self._combine(name, self, other, out=self)
+
+
+class NDArray(Arithmetic):
+    """A contiguous array. Make one with `mx.nd.array`, `zeros` and the like."""
+
+    __slots__ = ("__weakref__", "_tensor")
+    _by_storage: ClassVar[dict[str, type[NDArray]]] = {}
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    @property
+    def shape(self) -> Shape:
+        return self._tensor.spec.shape
+
+    @property
+    def size(self) -> int:
+        return self._tensor.spec.size
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> Any:
+        return self._tensor.spec.dtype.type
+
+    @property
+    def stype(self) -> StorageType:
+        return self._tensor.spec.stype
+
+    @property
+    def context(self) -> Context:
+        return self._tensor.storage.ctx
+
+    ctx = context
+
+    @property
+    def T(self) -> NDArray:
+        return self if self.ndim < 2 else self.transpose()
+
+    def asnumpy(self) -> Array:
+        """A copy of the values."""
+        tensor = self._tensor
+        return tensor.read() if tensor.storage.host is None else tensor.read().copy()
+
+    def asscalar(self) -> Any:
+        if self.size != 1:
+            raise ValueError(f"an array of shape {self.shape} is not a scalar")
+        return self._tensor.read().reshape(-1)[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError(
+                "an NDArray is copied on its way to NumPy; numpy.from_dlpack shares it"
+            )
+        return np.asarray(self.asnumpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        tensor = self._tensor
+        if tensor.storage.host is None:
+            raise BufferError("only dense arrays on the CPU can be shared through DLPack")
+        tensor.storage.shared = True
+        return tensor.read().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (2, self.context.device_id) if self.context.device_type == "gpu" else (1, 0)
+
+    def to_dlpack_for_read(self) -> Any:
+        return self.__dlpack__()
+
+    to_dlpack_for_write = to_dlpack_for_read
+
+    def wait_to_read(self) -> None:
+        synchronize()
+
+    def copy(self) -> NDArray:
+        return self.copyto(self.context)
+
+    def copyto(self, other: NDArray | Context) -> NDArray:
+        """Copy into an array of the same shape, converting the type, or to a new one on a device."""
+        if isinstance(other, Context):
+            other = wrap(allocate(other, self._tensor.spec))
+        elif not isinstance(other, NDArray):
+            raise TypeError(f"copyto takes an NDArray or a Context, not {type(other).__name__}")
+        if other.shape != self.shape:
+            raise MXNetError(f"shape {self.shape} cannot be copied to shape {other.shape}")
+        copy_tensor(self._tensor, other._tensor)
+        return other
+
+    def as_in_context(self, context: Context) -> NDArray:
+        return self if context == self.context else self.copyto(context)
+
+    as_in_ctx = as_in_context
+
+    def astype(self, dtype: Any, copy: bool = True) -> NDArray:
+        spec = self._tensor.spec._replace(dtype=as_dtype(dtype))
+        if not copy and spec == self._tensor.spec:
+            return self
+        return self.copyto(wrap(allocate(self.context, spec)))
+
+    def tostype(self, stype: StorageType) -> NDArray:
+        result: NDArray = self._call("cast_storage", self, stype=stype)
+        return result
+
+    def reshape(self, *sizes: Any, shape: Any = None, reverse: bool = False) -> NDArray:
+        """A view with another shape, which may use Reshape's codes."""
+        codes = parse_shape(shape if shape is not None else sizes[0] if len(sizes) == 1 else sizes)
+        if not self.size:
+            return self._view(np.empty(self.shape).reshape(codes).shape)
+        return self._view(resolve_shape(self.shape, codes, reverse))
+
+    def _view(self, shape: Shape, start: int = 0) -> NDArray:
+        spec = self._tensor.spec
+        return NDArray(
+            self._tensor.view(TensorSpec(shape, spec.dtype), start * spec.dtype.itemsize)
+        )
+
+    def __getitem__(self, key: Any) -> NDArray:
+        """A view if the elements are contiguous, else a copy. One element has the shape (1,)."""
+        key = plain_key(key)
+        if part := contiguous_part(self.shape, key):
+            return self._view(part.shape or (1,) * bool(self.shape), part.offset)
+        return from_host(np.atleast_1d(self._tensor.read()[key]), self.context)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        key, tensor = plain_key(key), self._tensor
+        part = contiguous_part(self.shape, key)
+        if part and part.shape != self.shape:
+            tensor = self._view(part.shape, part.offset)._tensor
+        if part and isinstance(value, NDArray) and value.shape == part.shape:
+            copy_tensor(value._tensor, tensor)
+            return
+        values = value._tensor.read() if isinstance(value, NDArray) else _numbers(value)
+        with np.errstate(all="ignore"):
+            values = convert(values, tensor.spec.dtype)
+        values = values.reshape(()) if values.size == 1 else values
+        if part:
+            tensor.write(values)
+        else:
+            whole = tensor.read()
+            whole[key] = values
+            tensor.write(whole)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array with no dimensions has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[NDArray]:
+        return (self[number] for number in range(len(self)))
+
+    def __bool__(self) -> bool:
+        if self.size > 1:
+            raise ValueError("the truth of an NDArray with several elements is ambiguous")
+        return bool(self.size and self.asscalar())
+
+    def __float__(self) -> float:
+        return float(self.asscalar())
+
+    def __int__(self) -> int:
+        return int(self.asscalar())
+
+    def __repr__(self) -> str:
+        return f"\n{self._tensor.read()}\n{self._caption()}"
+
+    def _caption(self) -> str:
+        return f"<{type(self).__name__} {'x'.join(map(str, self.shape))} @{self.context}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        tensor = self._tensor
+        values = tensor.value if isinstance(tensor, SparseTensor) else self.asnumpy()
+        return from_host, (values, self.context)
+
+    __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
+    __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
+
+    @classmethod
+    def _call(cls, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return make_function(API, name, lookup(name))(*args, **kwargs)
+
+    def _needs_broadcast(self, other: Self) -> bool:
+        return self.shape != other.shape
+
+
+NDArray._family = NDArray._by_storage["default"] = NDArray
+
+
+def wrap(tensor: Tensor) -> NDArray:
+    return NDArray._by_storage[tensor.spec.stype](tensor)
+
+
+def from_host(values: Array | SparseValue, ctx: Context) -> NDArray:
+    """A new array with these values."""
+    if isinstance(values, SparseValue):
+        return wrap(SparseTensor(ctx, values))
+    tensor = allocate(ctx, TensorSpec(values.shape, as_dtype(values.dtype)))
+    tensor.write(values)
+    return NDArray(tensor)
+
+
+def _numbers(value: Any) -> Array:
+    values = np.asarray(value)
+    if values.dtype.kind not in "biuf":
+        raise TypeError(
+            f"an NDArray holds real numbers, not {values.dtype} ({type(value).__name__})"
+        )
+    return values
+
+
+def _apply(
+    called: str,
+    operator: type[Op],
+    inputs: Mapping[str, NDArray],
+    attrs: dict[str, Any],
+    out: NDArray | list[NDArray] | None,
+    name: str | None,
+) -> NDArray | list[NDArray]:
+    targets = [] if out is None else [out] if isinstance(out, NDArray) else list(out)
+    contexts = [array.context for array in (*inputs.values(), *targets)]
+    ctx = contexts[0] if contexts else as_context(attrs.get("ctx"))
+    try:
+        op, ordered = configure(operator, inputs, attrs)
+        tensors = [array._tensor for array in ordered if array is not None]
+        if len(tensors) < len(ordered):
+            missing = [slot for slot, x in zip(op.input_names(), ordered, strict=True) if x is None]
+            raise MXNetError(f"the input {missing[0]!r} is missing")
+        require_one_device(ctx, contexts)
+    except MXNetError as error:
+        raise error.at(called) from None
+    results = invoke(op, tensors, ctx, [target._tensor for target in targets])
+    if out is None:
+        return wrap(results[0]) if len(results) == 1 else [wrap(tensor) for tensor in results]
+    shapes = [tensor.spec.shape for tensor in results]
+    if shapes != [target.shape for target in targets]:
+        given = [target.shape for target in targets]
+        raise MXNetError(f"{called}: out has the shapes {given}, but the results have {shapes}")
+    for result, target in zip(results, targets, strict=True):
+        copy_tensor(result, target._tensor)
+    return out
+
+
+API = Api("minigraph.ndarray", NDArray, ("out", "name"), _apply)

@@ -1,0 +1,61 @@
+"""Saving and loading arrays, in MXNet's .params format."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import BinaryIO
+
+from minigraph.base import MXNetError
+from minigraph.formats import params
+from minigraph.formats.files import Chunks, PathLike, write_files
+from minigraph.ndarray.ndarray import NDArray, from_host
+from minigraph.runtime.context import cpu
+from minigraph.runtime.tensor import SparseTensor
+
+Arrays = list[NDArray] | dict[str, NDArray]
+
+
+def save(fname: PathLike, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
+    """Save one array, a list of them, or a dict of them. A failure leaves the old file whole."""
+    write_files({fname: serialise(data)})
+
+
+def serialise(data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> Chunks:
+    names = list(data) if isinstance(data, Mapping) else []
+    arrays = (
+        [data]
+        if isinstance(data, NDArray)
+        else [*data.values()]
+        if isinstance(data, Mapping)
+        else data
+    )
+    if not all(isinstance(x, NDArray) for x in arrays) or not all(
+        isinstance(n, str) for n in names
+    ):
+        raise TypeError("save takes an NDArray, a list of them, or a dict from strings to them")
+    tensors = [array._tensor for array in arrays]
+    return params.dump(
+        [t.value if isinstance(t, SparseTensor) else t.read() for t in tensors], names
+    )
+
+
+def load(fname: PathLike) -> Arrays:
+    """Load a list or a dict of arrays, on the CPU whatever device they were saved from."""
+    with open(fname, "rb") as file:
+        try:
+            return _read(file)
+        except MXNetError as error:
+            raise error.at(fname) from None
+
+
+def load_frombuffer(buf: bytes) -> Arrays:
+    return _read(io.BytesIO(buf))
+
+
+def _read(file: BinaryIO) -> Arrays:
+    values, names = params.load(file)
+    values.reverse()
+    # Popping frees each value as it is copied, so the file is never in memory twice.
+    arrays = [from_host(values.pop(), cpu()) for _ in range(len(values))]
+    return dict(zip(names, arrays, strict=True)) if names else arrays

@@ -1,0 +1,15 @@
+"""The random state that operators draw from."""
+
+from __future__ import annotations
+
+import operator
+
+from minigraph.runtime import keys
+from minigraph.runtime.context import Context
+
+__all__ = ["seed"]
+
+
+def seed(seed_state: int, ctx: Context | str = "all") -> None:
+    """Make later draws repeatable. One generator serves every context, with the same numbers."""
+    keys.seed(operator.index(seed_state))

@@ -1,0 +1,20 @@
+"""`mx.sym`: symbols, and every registered operator as a function that adds a node."""
+
+from minigraph.arithmetic import binary_function
+from minigraph.functions import lookups, namespace
+from minigraph.symbol.creation import Group, Variable, load, var
+from minigraph.symbol.symbol import API, Symbol, load_json
+
+maximum = binary_function(Symbol, "maximum")
+minimum = binary_function(Symbol, "minimum")
+pow = power = binary_function(Symbol, "power")
+op = namespace(API, "op")
+contrib = namespace(API, "contrib", "_contrib_")
+sparse = namespace(API, "sparse")
+_internal = namespace(API, "_internal")
+
+_OWN = (
+    *("Group", "Symbol", "Variable", "var", "load", "load_json"),
+    *("maximum", "minimum", "pow", "power", "contrib", "op", "sparse"),
+)
+__getattr__, __dir__ = lookups(API, __name__, own=_OWN)

@@ -1,0 +1,215 @@
+"""Finding or making the arrays of an executor."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from minigraph.base import MXNetError, as_dtype, suggest
+from minigraph.executor import Executor
+from minigraph.graph.node import Entry, Node
+from minigraph.graph.spec import TensorSpec, as_storage_type, is_known
+from minigraph.ndarray.creation import zeros
+from minigraph.ndarray.ndarray import NDArray
+from minigraph.passes.annotate import annotate
+from minigraph.passes.infer import infer_shapes, infer_storage_types, infer_types
+from minigraph.runtime.context import Context, as_context, require_one_device, same_memory
+from minigraph.runtime.options import BindOptions
+from minigraph.symbol.inference import Inventory, as_given_shape, name_some, names_of
+
+if TYPE_CHECKING:
+    from minigraph.symbol.symbol import Symbol
+
+Arrays = Sequence[NDArray | None] | Mapping[str, NDArray | None]
+Requests = str | Sequence[str] | Mapping[str, str]
+
+_REQUESTS = ("null", "write", "add")
+
+
+def sole_context(ctx: Context, group2ctx: Mapping[str, Context] | None) -> Context:
+    ctx = as_context(ctx)
+    if not all(same_memory(ctx, other) for other in (group2ctx or {}).values()):
+        raise MXNetError("an executor runs on one device", "leave out group2ctx")
+    return ctx
+
+
+def bind(
+    symbol: Symbol,
+    ctx: Context,
+    args: Arrays,
+    args_grad: Arrays | None,
+    grad_req: Requests,
+    aux_states: Arrays | None,
+    options: BindOptions | None,
+) -> Executor:
+    inventory = Inventory(symbol._outputs)
+    _check_names(inventory)
+    names = names_of(inventory.arguments)
+    arguments = _required("args", args, names)
+    states = _required("aux_states", aux_states or {}, names_of(inventory.states))
+    gradients = _optional("args_grad", args_grad or {}, names)
+    requests = _requests(grad_req, names)
+    arrays = {**arguments, **states}
+    for name, array in [*arrays.items(), *gradients.items()]:
+        try:
+            require_one_device(ctx, [array.context])
+        except MXNetError as error:
+            raise error.at(f"argument {name!r}") from None
+        if not array.size:
+            raise MXNetError(f"argument {name!r} is empty, with shape {array.shape}")
+    requests = {name: requests[name] if name in gradients else "null" for name in names}
+    _check_gradients(arrays, {name: gradients[name] for name in names if requests[name] != "null"})
+
+    specs = {name: array._tensor.spec for name, array in arrays.items()}
+    shapes = infer_shapes(inventory.nodes, {name: spec.shape for name, spec in specs.items()})
+    dtypes = infer_types(inventory.nodes, {name: spec.dtype for name, spec in specs.items()})
+    variables = {node: specs[node.name] for node in (*inventory.arguments, *inventory.states)}
+
+    def typed(outputs: Sequence[Entry]) -> Any:
+        return annotate(inventory.nodes, outputs, variables, shapes, dtypes)
+
+    return Executor(symbol, typed, ctx, arguments, gradients, requests, states, options)
+
+
+def infer_specs(
+    inventory: Inventory,
+    shapes: Mapping[str, Any],
+    dtypes: Mapping[str, Any],
+    stypes: Mapping[str, str],
+) -> dict[str, TensorSpec]:
+    """Each variable's spec. Like MXNet, this lets pass names that the graph does not have."""
+    _check_names(inventory)
+    nodes, names = inventory.nodes, names_of(inventory.variables)
+    parsed = {name: as_given_shape(shape) for name, shape in shapes.items()}
+    found = infer_shapes(nodes, {name: shape for name, shape in parsed.items() if shape})
+    if undecided := [node for node in inventory.variables if not is_known(found.get(Entry(node)))]:
+        raise _undecided(undecided, found, [name for name in shapes if name not in names], names)
+    types = infer_types(nodes, {name: as_dtype(t) for name, t in dtypes.items()}, complete=True)
+    storage = infer_storage_types(nodes, {name: as_storage_type(s) for name, s in stypes.items()})
+    entries = map(Entry, inventory.variables)
+    return {entry.name: TensorSpec(found[entry], types[entry], storage[entry]) for entry in entries}
+
+
+def _undecided(
+    nodes: Sequence[Node],
+    found: Mapping[Entry, Any],
+    strangers: Sequence[str],
+    names: Sequence[str],
+) -> MXNetError:
+    if strangers:
+        return MXNetError(f"there is no argument {strangers[0]!r}", suggest(strangers[0], names))
+    first = nodes[0]
+    partial = (
+        f" ({first.name!r} is {found[Entry(first)]}, where 0 is unknown)"
+        if Entry(first) in found
+        else ""
+    )
+    return MXNetError(
+        f"cannot decide the shape of {name_some(names_of(nodes))}{partial}",
+        f"give the whole shape of {first.name!r}",
+    )
+
+
+class Sharing(NamedTuple):
+    """Where `simple_bind` may find arrays instead of making them."""
+
+    names: Sequence[str]
+    executor: Executor | None
+    buffer: dict[str, NDArray] | None
+
+    def provide(self, role: str, name: str, ctx: Context, spec: TensorSpec) -> NDArray:
+        if self.executor and (role == "aux" or name in self.names):
+            array: NDArray | None = getattr(self.executor, f"{role}_dict").get(name)
+            if array is not None:
+                return array
+        key = f"grad of {name}" if role == "grad" else name
+        pool = self.buffer if self.buffer is not None and spec.stype == "default" else {}
+        old = pool.get(key)
+        if old is not None and old.dtype == spec.dtype and old.size >= spec.size:
+            return old._view(spec.shape)
+        pool[key] = zeros(spec.shape, ctx, spec.dtype, spec.stype)
+        return pool[key]
+
+
+def simple_bind(
+    symbol: Symbol,
+    inventory: Inventory,
+    ctx: Context,
+    specs: Mapping[str, TensorSpec],
+    grad_req: Requests,
+    sharing: Sharing,
+    options: BindOptions | None,
+) -> Executor:
+    requests = _requests(grad_req, names_of(inventory.arguments))
+
+    def arrays(role: str, names: Sequence[str]) -> dict[str, NDArray]:
+        return {name: sharing.provide(role, name, ctx, specs[name]) for name in names}
+
+    arguments, states = arrays("arg", list(requests)), arrays("aux", names_of(inventory.states))
+    gradients = arrays("grad", [name for name, request in requests.items() if request != "null"])
+    return bind(symbol, ctx, arguments, gradients, requests, states, options)
+
+
+def _check_names(inventory: Inventory) -> None:
+    for name, count in Counter(names_of(inventory.variables)).items():
+        if count > 1:
+            raise MXNetError(
+                f"{count} different variables are named {name!r}",
+                "rename them or, to share one, make it once and use it twice",
+            )
+
+
+def _optional(label: str, arrays: Arrays, names: Sequence[str]) -> dict[str, NDArray]:
+    if not isinstance(arrays, Mapping):
+        if not isinstance(arrays, Sequence):
+            raise TypeError(f"{label} must be a list or a dict of NDArrays")
+        if len(arrays) != len(names):
+            raise ValueError(
+                f"{label} has {len(arrays)} arrays, for {len(names)}: {name_some(names)}"
+            )
+        arrays = dict(zip(names, arrays, strict=True))
+    found = {name: array for name in names if (array := arrays.get(name)) is not None}
+    for name, array in found.items():
+        if not isinstance(array, NDArray):
+            raise TypeError(f"{label}: {name!r} must be an NDArray, not {type(array).__name__}")
+    return found
+
+
+def _required(label: str, arrays: Arrays, names: Sequence[str]) -> dict[str, NDArray]:
+    found = _optional(label, arrays, names)
+    if missing := [name for name in names if name not in found]:
+        raise ValueError(f"{label} has no array for {name_some(missing)}")
+    return found
+
+
+def _requests(grad_req: Requests, names: Sequence[str]) -> dict[str, str]:
+    if isinstance(grad_req, str):
+        requests = dict.fromkeys(names, grad_req)
+    elif isinstance(grad_req, Mapping):
+        requests = {name: grad_req.get(name, "null") for name in names}
+    elif len(grad_req) == len(names):
+        requests = dict(zip(names, grad_req, strict=True))
+    else:
+        raise ValueError(f"grad_req has {len(grad_req)} items, for {len(names)} arguments")
+    for request in requests.values():
+        if request not in _REQUESTS:
+            mend = suggest(str(request), _REQUESTS)
+            raise ValueError(f"grad_req cannot be {request!r}. To fix: {mend}.")
+    return requests
+
+
+def _check_gradients(arrays: Mapping[str, NDArray], gradients: Mapping[str, NDArray]) -> None:
+    by_storage: dict[int, list[str]] = {}
+    for name, array in arrays.items():
+        by_storage.setdefault(id(array._tensor.storage), []).append(name)
+    for name, gradient in gradients.items():
+        spec, tensor = arrays[name]._tensor.spec, gradient._tensor
+        if tensor.spec[:2] != spec[:2]:
+            raise MXNetError(f"argument {name!r} is {spec}, but its gradient is {tensor.spec}")
+        for other in by_storage.get(id(tensor.storage), ()):
+            if tensor.overlaps(arrays[other]._tensor):
+                raise MXNetError(
+                    f"the gradient of {name!r} shares memory with argument {other!r}",
+                    "give it an array of its own",
+                )

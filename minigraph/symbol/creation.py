@@ -1,0 +1,67 @@
+"""Making symbols other than by an operator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from minigraph import attribute
+from minigraph.base import DTYPES, MXNetError, as_dtype, suggest
+from minigraph.formats.files import PathLike
+from minigraph.graph import op
+from minigraph.graph.attributes import is_hidden
+from minigraph.graph.node import Entry, Node
+from minigraph.graph.spec import STORAGE_TYPES, as_storage_type
+from minigraph.symbol.inference import as_given_shape
+from minigraph.symbol.symbol import Symbol, as_notes, load_json
+
+
+def Variable(
+    name: str,
+    attr: Mapping[str, str] | None = None,
+    shape: Any = None,
+    lr_mult: float | None = None,
+    wd_mult: float | None = None,
+    dtype: Any = None,
+    init: Any = None,
+    stype: str | None = None,
+    **kwargs: Any,
+) -> Symbol:
+    """An input of the graph. In `shape`, 0 is a dimension that is not known yet."""
+    if not isinstance(name, str):
+        raise TypeError(f"a variable's name must be a string, not {name!r}")
+    for key in kwargs:
+        if not is_hidden(key):
+            mend = suggest(key, ("attr", "shape", "lr_mult", "wd_mult", "dtype", "init", "stype"))
+            raise ValueError(f"a variable has no attribute {key!r}. To fix: {mend}, or __{key}__.")
+    declared = {
+        "__shape__": None if shape is None else as_given_shape(shape),
+        "__lr_mult__": lr_mult,
+        "__wd_mult__": wd_mult,
+        "__dtype__": None if dtype is None else DTYPES.index(as_dtype(dtype)),
+        "__init__": init if init is None or isinstance(init, str) else init.dumps(),
+        "__storage_type__": None if stype is None else STORAGE_TYPES.index(as_storage_type(stype)),
+    }
+    attrs = {**attribute.current().get(attr), **kwargs}
+    attrs.update({key: value for key, value in declared.items() if value is not None})
+    return Symbol([Entry(Node.named(op.Variable(), (), name, as_notes(attrs, True)))])
+
+
+var = Variable
+
+
+def Group(symbols: Iterable[Symbol]) -> Symbol:
+    """One symbol with the outputs of all these."""
+    members = list(symbols)
+    if not members or not all(isinstance(member, Symbol) for member in members):
+        raise TypeError("Group takes a list of one or more symbols")
+    return Symbol([entry for member in members for entry in member._outputs])
+
+
+def load(fname: PathLike) -> Symbol:
+    """Read a symbol from a JSON file."""
+    try:
+        return load_json(Path(fname).read_bytes())
+    except MXNetError as error:
+        raise error.at(fname) from None

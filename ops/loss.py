@@ -1,0 +1,132 @@
+"""Output layers, which start the gradient of a loss."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from minigraph.base import FLOAT32, DType
+from minigraph.families.map import elementwise, full
+from minigraph.families.reduce import reduce
+from minigraph.graph import expr
+from minigraph.graph.attributes import require
+from minigraph.graph.build import apply, reshape
+from minigraph.graph.expr import Expr, where
+from minigraph.graph.formula import working_type
+from minigraph.graph.node import Entry
+from minigraph.graph.op import Shapes, Types
+from minigraph.graph.registry import register
+from minigraph.graph.spec import Shape, is_known, merge_shapes
+from minigraph.ops.rules import FloatOp
+from minigraph.ops.softmax import Softmax
+
+Normalization = Literal["null", "batch", "valid"]
+
+
+@dataclass(frozen=True)
+class LabelledLoss(FloatOp):
+    is_loss = True
+    arguments: ClassVar[tuple[str, ...]] = ("data", "label")
+
+    def infer_type(self, inputs: Types, outputs: Types) -> tuple[Types, Types]:
+        """A label may have any type, and by default has the data's."""
+        (data,), outputs = super().infer_type(inputs[:1], outputs)
+        return [data, inputs[1] or data], outputs
+
+
+def share_among(scale: float, counted: Entry) -> Entry:
+    """`scale` over the sum of `counted`, or over 1 if that is 0, as a tensor with no axes."""
+    total = reshape(reduce("sum", counted, range(len(counted.shape))), ())
+    return elementwise(lambda count: scale / expr.maximum(count, 1), total)
+
+
+@register("SoftmaxOutput", "Softmax")
+@dataclass(frozen=True)
+class SoftmaxOutput(LabelledLoss):
+    """Softmax, whose gradient is that of the cross-entropy with `label`.
+
+    The classes are each whole sample, axis 1 (`multi_output`) or the last axis (`preserve_shape`).
+    A label of the data's shape holds probabilities, and its gradient is not normalised.
+    """
+
+    grad_scale: float = 1.0
+    ignore_label: float = -1.0
+    multi_output: bool = False
+    use_ignore: bool = False
+    preserve_shape: bool = False
+    normalization: Normalization = "null"
+    out_grad: bool = False
+    smooth_alpha: float = 0.0
+
+    flops = Softmax.flops
+
+    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
+        shape, label = merge_shapes(inputs[0], outputs[0]), inputs[1]
+        if shape is None:
+            return [], []
+        require(len(shape) > 1, f"data {shape} needs a batch axis and a class axis")
+        rows, _, places = self._folded(shape)
+        usual = (rows, places) if self.multi_output else shape[: -1 if self.preserve_shape else 1]
+        if label is None:
+            return [shape, usual], [shape]
+        if len(label) == len(shape) and label[1:] == shape[1:]:  # probabilities
+            return [merge_shapes(shape, label)] * 2, [shape]
+        if label and not self.preserve_shape and not (shape[0] and label[0]):
+            batch = shape[0] or label[0]
+            shape, label = (batch, *shape[1:]), (batch, *label[1:])
+        # Any shape with one label for each row and place will do.
+        fits = not is_known(shape) or math.prod(label) == math.prod(shape) // self._folded(shape)[1]
+        return [shape, label if fits else usual], [shape]
+
+    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+        data = inputs[0]
+        return [
+            reshape(apply(Softmax(axis=1), reshape(data, self._folded(data.shape))), data.shape)
+        ]
+
+    def gradient(
+        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
+    ) -> Sequence[Entry | None]:
+        (data, label), folded = inputs, self._folded(inputs[0].shape)
+        result, head = reshape(outputs[0], folded), reshape(heads[0], folded)
+        if label.shape == data.shape:
+            share = elementwise(
+                lambda y, wanted, grad: self._weighted((y - wanted) * self.grad_scale, grad),
+                *(result, reshape(label, folded), head),
+            )
+        else:
+            rows, classes, places = folded
+            label = reshape(label, (rows, 1, places))
+            number = elementwise(expr.index, dtype=FLOAT32, shape=(1, classes, 1))
+            share = elementwise(
+                lambda y, label, number, scale, grad: self._weighted(
+                    self._error(y, expr.trunc(label), number, classes) * scale, grad
+                ),
+                *(result, label, number, self._scale(label, working_type(data.dtype)), head),
+            )
+        return [reshape(share, data.shape), None]
+
+    def _folded(self, shape: Shape) -> Shape:
+        """The data as (rows, classes, places)."""
+        if self.multi_output:
+            return shape[0], shape[1], math.prod(shape[2:])
+        at = -1 if self.preserve_shape else 1
+        return math.prod(shape[:at]), math.prod(shape[at:]), 1
+
+    def _error(self, y: Expr, label: Expr, number: Expr, classes: int) -> Expr:
+        alpha = 0.0 if self.multi_output else self.smooth_alpha
+        error = y - where(label == number, 1 - alpha, alpha / max(classes - 1, 1))
+        return where(label == self.ignore_label, 0, error) if self.use_ignore else error
+
+    def _weighted(self, share: Expr, grad: Expr) -> Expr:
+        return share * grad if self.out_grad else share
+
+    def _scale(self, label: Entry, dtype: DType) -> Entry:
+        if self.normalization == "valid":
+            valid = elementwise(lambda x: expr.trunc(x) != self.ignore_label, label, dtype=dtype)
+            return share_among(self.grad_scale, valid)
+        rows, _, places = label.shape
+        count = places * (rows if self.normalization == "batch" else 1)
+        return full((), dtype, self.grad_scale / count)

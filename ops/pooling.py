@@ -1,0 +1,158 @@
+"""Pooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from minigraph.base import FLOAT16, FLOAT32, FLOAT64, INT64
+from minigraph.families.elementwise import Elementwise, convert
+from minigraph.families.map import elementwise
+from minigraph.families.reduce import reduce
+from minigraph.families.sweep import Axis, Sweep, output_sizes
+from minigraph.families.window import Pool
+from minigraph.graph import expr
+from minigraph.graph.attributes import require
+from minigraph.graph.build import apply
+from minigraph.graph.expr import Expr, where
+from minigraph.graph.node import Entry
+from minigraph.graph.op import Mode, Shapes
+from minigraph.graph.registry import register
+from minigraph.graph.spec import Shape, TensorSpec
+from minigraph.ops.reduction import Max, Mean, Sum
+from minigraph.ops.rules import (
+    FloatOp,
+    Layout,
+    check_window,
+    is_channels_last,
+    join_image,
+    split_image,
+)
+
+
+@register("Pooling", "Pooling_v1")
+@dataclass(frozen=True)
+class Pooling(FloatOp):
+    """The maximum, mean, sum or Lp norm of each window, over one, two or three axes.
+
+    An axis of size n has floor((n + 2 * pad - kernel) / stride) + 1 windows under the convention
+    `valid`; `full` rounds up instead; `same` has ceil(n / stride), and pads at the end only.
+    `lp` is the real root of the sum of x ** p_value, with no absolute value taken.
+    """
+
+    kernel: tuple[int, ...] = ()
+    pool_type: Literal["max", "avg", "sum", "lp"] = "max"
+    global_pool: bool = False
+    cudnn_off: bool = False
+    pooling_convention: Literal["valid", "full", "same"] = "valid"
+    stride: tuple[int, ...] = ()
+    pad: tuple[int, ...] = ()
+    p_value: int | None = None
+    count_include_pad: bool | None = None
+    layout: Layout | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            self.pool_type != "lp" or self.p_value in (1, 2, 3),
+            f"lp pooling needs a p_value of 1, 2 or 3, not {self.p_value}",
+        )
+        if not self.global_pool:
+            same = self.pooling_convention == "same"
+            require(not (same and any(self.pad)), "the convention 'same' takes no pad")
+            pad = () if same else self.pad  # MXNet writes three zeros here, whatever the rank
+            check_window(self.kernel, self.layout, stride=(self.stride, 1), pad=(pad, 0))
+
+    def sweep(self, sizes: Shape) -> Sweep:
+        axes = []
+        strides, pads = self.stride or (1, 1, 1), (*self.pad, 0, 0, 0)
+        for size, kernel, stride, pad in zip(sizes, self.kernel, strides, pads, strict=False):
+            room = size + 2 * pad - kernel
+            count = {
+                "valid": room // stride + 1,
+                "full": -(-room // stride) + 1,
+                "same": -(-size // stride),
+            }[self.pooling_convention]
+            require(
+                count > 0 or not size,
+                f"kernel {self.kernel} is larger than the padded input, of size {sizes}",
+                "use a larger input, a smaller kernel or more pad",
+            )
+            axes.append(Axis(size, size and count, kernel, stride, pad))
+        return tuple(axes)
+
+    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
+        rank = len(self.kernel)
+        if self.global_pool:
+            known = self.layout or inputs[0] or outputs[0]
+            if not known:
+                return [], []
+            rank = max(len(known) - 2, 1)
+        batch, channels, sizes = split_image(inputs[0], rank, self.layout)
+        output_batch, output_channels, _ = split_image(outputs[0], rank, self.layout)
+        batch, channels = batch or output_batch, channels or output_channels
+        pooled = (1,) * rank if self.global_pool else output_sizes(self.sweep(sizes))
+        data, output = (join_image(batch, channels, each, self.layout) for each in (sizes, pooled))
+        return [data], [output]
+
+    def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
+        return inputs[0].size if self.global_pool else outputs[0].size * math.prod(self.kernel)
+
+    def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
+        (data,) = inputs
+        if self.pool_type != "lp":
+            return [self._pool(self.pool_type, data)]
+        if self.p_value is None or self.p_value == 1:
+            return [self._pool("sum", data)]
+        # In the next wider type, no power of a finite input overflows or underflows.
+        wide = convert(data, FLOAT32 if data.dtype == FLOAT16 else FLOAT64)
+        total = self._pool("sum", apply(_Power(self.p_value), wide))
+        return [convert(apply(_Root(self.p_value), total), data.dtype)]
+
+    def _pool(self, kind: Literal["max", "avg", "sum"], data: Entry) -> Entry:
+        last, rank = is_channels_last(self.layout), len(data.shape) - 2
+        if self.global_pool:
+            reduction = {"max": _FirstMax, "avg": Mean, "sum": Sum}[kind]
+            return apply(reduction(tuple(range(2 - last, 2 - last + rank)), keepdims=True), data)
+        sweep = self.sweep(split_image(data.shape, rank, self.layout)[2])
+        return apply(Pool(kind, sweep, last, self.count_include_pad is not False), data)
+
+
+class _FirstMax(Max):
+    """In pooling, a tie goes to the first element."""
+
+    def spread(self, head: Entry, data: Entry, result: Entry, axes: list[int]) -> Entry:
+        window = tuple(size if axis in axes else 1 for axis, size in enumerate(data.shape))
+        position = elementwise(expr.index, dtype=INT64, shape=window)
+        winner = reduce("argmax", data, axes)
+        return elementwise(lambda grad, a, b: where(a == b, grad, 0), head, position, winner)
+
+
+def _power_slope(x: Expr, p: int) -> Expr:
+    """p * x ** (p - 1). An infinity counts as a number far above any finite one that got here,
+    so that the slopes of an infinite input and of its window's infinite norm cancel."""
+    huge = where(expr.isinf(expr.constant(2.0**800)), 2.0**80, 2.0**800)
+    return p * where(expr.isinf(x), huge * expr.sign(x) ** (p - 1), x ** (p - 1))
+
+
+@dataclass(frozen=True)
+class _Power(Elementwise):
+    p: int
+
+    def scalar(self, x: Expr) -> Expr:
+        return x**self.p
+
+    def derivative(self, grad: Expr, x: Expr, y: Expr) -> Expr:
+        return grad * _power_slope(x, self.p)
+
+
+@dataclass(frozen=True)
+class _Root(Elementwise):
+    p: int
+
+    def scalar(self, x: Expr) -> Expr:
+        return expr.sqrt(x) if self.p == 2 else expr.cbrt(x)
+
+    def derivative(self, grad: Expr, x: Expr, y: Expr) -> Expr:
+        return where(y == 0, 0, grad / _power_slope(y, self.p))
