@@ -86,10 +86,6 @@ def _elu_derivative(grad: Expr, y: Expr, scale: float, depth: float) -> Expr:
     return by_sign(y, grad * scale, where(y <= expr.rounded(-depth), 0, grad * (y + depth)))
 
 
-def _normal_cdf(x: Expr) -> Expr:
-    return 0.5 + 0.5 * expr.erf(x * math.sqrt(0.5))
-
-
 @register("LeakyReLU")
 @dataclass(frozen=True)
 class LeakyReLU(Elementwise):
@@ -159,7 +155,7 @@ class LeakyReLU(Elementwise):
         if self.act_type == "selu":
             return where(x > 0, SELU_SCALE * x, SELU_SCALE * SELU_ALPHA * expr.expm1(x))
         if self.act_type == "gelu":
-            return where(x == -math.inf, 0, x * _normal_cdf(x))
+            return where(x == -math.inf, 0, x * expr.normal_cdf(x))
         return _leaky(x, self.slope if gamma is None else gamma)
 
     def derivative(self, grad: Expr, x: Expr, *rest: Expr) -> Expr | tuple[Expr, Expr]:
@@ -169,8 +165,7 @@ class LeakyReLU(Elementwise):
         if self.act_type == "selu":
             return _elu_derivative(grad, y, SELU_SCALE, SELU_SCALE * SELU_ALPHA)
         if self.act_type == "gelu":
-            density = expr.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
-            return grad * (_normal_cdf(x) + where(expr.isinf(x), 0, x * density))
+            return grad * (expr.normal_cdf(x) + where(expr.isinf(x), 0, x * expr.normal_pdf(x)))
         # With a negative slope, a positive output could have come from either side.
         if self.act_type == "elu" and slope >= 0:
             return _elu_derivative(grad, y, 1, slope)

@@ -21,6 +21,15 @@ def log_rest(z: Any) -> Any:
     return (2 * mp.atanh(s) - 2 * s) / s**3
 
 
+def log1p_rest(t: Any) -> Any:
+    t += TINY
+    return (mp.log1p(t) - t) / t**2
+
+
+def normal_log_tail(x: Any) -> Any:
+    return mp.log(mp.ncdf(-x - TINY) * 2, 2) / (x + TINY)
+
+
 def erf_near(z: Any) -> Any:
     x = mp.sqrt(z + TINY)
     return mp.erf(x) / x - 1
@@ -38,7 +47,10 @@ def erf_far_double(t: Any) -> Any:
 # name: (function, interval, coefficients for float, coefficients for double)
 FITS: dict[str, tuple[Callable[[Any], Any], list[Any], int, int]] = {
     "EXP": (exp_rest, [-HALF_LN2, HALF_LN2], 5, 11),
+    "EXP2": (lambda r: (2 ** (r + TINY) - 1) / (r + TINY), [-0.5, 0.5], 6, 0),
     "LOG": (log_rest, [0, 0.0295], 3, 7),
+    "LOG1P": (log1p_rest, [0, 1], 9, 21),
+    "NORMAL_LOG_TAIL": (normal_log_tail, [0, 6], 10, 0),
     "ERF_NEAR": (erf_near, [0, 1], 7, 12),
     "ERF_LOG_TAIL": (erf_far_single, [0, 3], 9, 0),
     "ERF_SCALED_TAIL": (erf_far_double, [-1 / 3, 0.5], 0, 17),

@@ -54,6 +54,21 @@ INLINE real NAME(exp)(real x) {
     return FMA(rest, first, first) * NAME(power_of_two)(n - half, 0);
 }
 
+/* exp(-x) for x >= 0, which cannot overflow. */
+INLINE real NAME(decay)(real x) {
+    const real limit = BY_TYPE(105, 746);
+    real rounded, rest = NAME(reduce_exponent)(-(limit < x ? limit : x), &rounded);
+    real raised = NAME(power_of_two)(NAME(bits)(rounded), 64);
+    return FMA(rest, raised, raised) * (real)0x1p-64;
+}
+
+/* log(1 + exp(x)) = max(x, 0) + log(1 + exp(-|x|)) */
+INLINE real NAME(softplus)(real x) {
+    const real terms[] = {NAME(LOG1P)};
+    real t = NAME(decay)(LIBM(fabs)(x));
+    return (x > 0 ? x : 0) + FMA(t * t, POLYNOMIAL(real, terms, t), t);
+}
+
 INLINE real NAME(expm1)(real x) {
     real rounded;
     real rest = NAME(reduce_exponent)(NAME(clamp)(x, -40, BY_TYPE(89, 710)), &rounded);
@@ -106,7 +121,8 @@ INLINE real NAME(log1p)(real x) {
 INLINE real NAME(cbrt)(real x) {
     real size = LIBM(fabs)(x), guess = NAME(exp)(NAME(log)(size) * (real)(1.0 / 3));
     real root = FMA(size / (guess * guess) - guess, 1.0 / 3, guess); /* one step of Newton's */
-    return (size > 0) & (size < (real)INFINITY) ? LIBM(copysign)(root, x) : x;
+    bool ordinary = (size > 0) & (size < (real)INFINITY);
+    return ordinary ? LIBM(copysign)(root, x) : x;
 }
 
 #undef real

@@ -31,5 +31,3 @@ INLINE i64 averaged(const Axis *axis, i64 output, bool count_padding) {
 INLINE i64 first_tap(const Axis *axis, i64 output) {
     return most(axis->pad - output * axis->stride, 0);
 }
-
-INLINE ITEM added(ITEM old, Real share) { return narrow(widen(old) + widen(narrow(share))); }

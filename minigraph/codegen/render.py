@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from minigraph.base import FLOAT16, FLOAT64, DType
+from minigraph.base import FLOAT16, FLOAT64, INT64, DType
 from minigraph.graph.formula import BOOL, Formula, Instruction
 
 HEADERS = Path(__file__).parent
@@ -73,7 +73,7 @@ def _operation(step: Instruction, instructions: Sequence[Instruction]) -> str:
     args = [f"v{arg}" for arg in step.args]
     if step.kind == "cast":
         return _cast(args[0], instructions[step.args[0]].dtype, step.dtype)
-    if step.kind in _OPERATORS:
+    if step.kind in _OPERATORS and (step.dtype != INT64 or step.kind == "where"):
         return _OPERATORS[step.kind].format(*args)
     if step.kind in _FROM_LIBM:
         return f"{step.kind}{'' if step.dtype == FLOAT64 else 'f'}({', '.join(args)})"

@@ -18,7 +18,7 @@
 #define UNROLL _Pragma("unroll")
 #elif defined(__clang__)
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("unroll")
+#define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
@@ -87,7 +87,12 @@ INLINE f32 uniform_f32(i64 key, i64 stream, i64 index) {
     return (f32)(int32_t)(split_mix(split_mix((uint64_t)key, stream), index) >> 40) * 0x1p-24f;
 }
 
-INLINE i64 abs_i64(i64 x) { return x < 0 ? (i64)(0 - (uint64_t)x) : x; }
+/* Integers wrap round, which C promises only of unsigned ones. */
+INLINE i64 add_i64(i64 a, i64 b) { return (i64)((uint64_t)a + (uint64_t)b); }
+INLINE i64 subtract_i64(i64 a, i64 b) { return (i64)((uint64_t)a - (uint64_t)b); }
+INLINE i64 multiply_i64(i64 a, i64 b) { return (i64)((uint64_t)a * (uint64_t)b); }
+INLINE i64 negative_i64(i64 x) { return subtract_i64(0, x); }
+INLINE i64 abs_i64(i64 x) { return x < 0 ? negative_i64(x) : x; }
 
 #define real f32
 #define word uint32_t
@@ -106,7 +111,7 @@ INLINE f32 erf_f32(f32 x) {
     const f32 near[] = {ERF_NEAR_f32}, log_tail[] = {ERF_LOG_TAIL_f32};
     f32 size = fabsf(x) > 4 ? 4 : fabsf(x);
     f32 small = fmaf(size, POLYNOMIAL(f32, near, size * size), size);
-    f32 large = 1 - exp_f32(POLYNOMIAL(f32, log_tail, size - 1));
+    f32 large = 1 - decay_f32(-POLYNOMIAL(f32, log_tail, size - 1));
     return copysignf(size < 1 ? small : large, x);
 }
 
@@ -115,7 +120,19 @@ INLINE f64 erf_f64(f64 x) {
     f64 size = fabs(x) > 6 ? 6 : fabs(x);
     f64 small = fma(size, POLYNOMIAL(f64, near, size * size), size);
     f64 scaled = POLYNOMIAL(f64, scaled_tail, (size - 2) / (size + 2));
-    return copysign(size < 1 ? small : fma(-scaled, exp_f64(-size * size), 1.0), x);
+    return copysign(size < 1 ? small : fma(-scaled, decay_f64(size * size), 1.0), x);
 }
+
+/* The standard normal distribution. In float32, one fit of the tail's logarithm serves all x. */
+INLINE f32 normal_cdf_f32(f32 x) {
+    const f32 log_tail[] = {NORMAL_LOG_TAIL_f32}, power[] = {EXP2_f32};
+    f32 size = fabsf(x), exponent = size * POLYNOMIAL(f32, log_tail, size);
+    f32 rounded = exponent + 0x1.8p23f, half = power_of_two_f32(bits_f32(rounded), -1);
+    f32 rest = exponent - (rounded - 0x1.8p23f);
+    f32 tail = size > 6 ? 0 : fmaf(rest * half, POLYNOMIAL(f32, power, rest), half);
+    return x > 0 ? 1 - tail : tail;
+}
+
+INLINE f64 normal_cdf_f64(f64 x) { return fma(erf_f64(x * 0.70710678118654752), 0.5, 0.5); }
 
 #endif

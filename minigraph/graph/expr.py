@@ -6,6 +6,7 @@ nothing. A Python int is compiled in.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NoReturn, Union
 
@@ -91,6 +92,8 @@ sqrt = _function("sqrt")
 cbrt = _function("cbrt")
 floor = _function("floor")
 trunc = _function("trunc")
+softplus = _function("softplus")  # log(1 + exp(x)), without overflow
+normal_cdf = _function("normal_cdf")
 
 
 def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Expr:
@@ -130,9 +133,8 @@ def sigmoid(x: Expr) -> Expr:
     return 1 / (1 + exp(-x))
 
 
-def softplus(x: Expr) -> Expr:
-    """log(1 + exp(x)), without overflow."""
-    return where(x > 0, x, 0) + log1p(exp(-abs(x)))
+def normal_pdf(x: Expr) -> Expr:
+    return call("decay", 0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
 
 
 def rounded(x: Operand) -> Expr:

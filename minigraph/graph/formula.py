@@ -49,6 +49,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "or": np.logical_or,
     "not": np.logical_not,
     "erf": _from_math(math.erf),
+    "decay": lambda x: np.exp(-x),
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "normal_cdf": _from_math(lambda x: math.erfc(-x * math.sqrt(0.5)) / 2),
     "uniform": _uniform,
 }
 _COMPARISONS = {"less", "less_equal", "equal", "not_equal"}

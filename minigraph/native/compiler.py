@@ -21,8 +21,8 @@ from minigraph.codegen.render import HEADERS
 KERNELS = Path(__file__).with_name("kernels")
 
 _FLAGS = (
-    *("-std=gnu11", "-O3", "-shared", "-fPIC", "-pthread", "-fopenmp-simd"),
-    *("-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing"),
+    *("-std=gnu11", "-O3", "-shared", "-fPIC", "-pthread"),
+    *("-ffp-contract=off", "-fno-strict-aliasing"),
     *("-fno-trapping-math", "-fno-math-errno"),  # or selects and sqrt do not vectorise
 )
 # The first of these that the compiler takes is used.

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from minigraph.graph.op import Req
 from minigraph.native.compiler import Kernel
 from minigraph.runtime.backend import Operand
 
 # Enough work to dwarf the cost of claiming it, and little enough to share out evenly.
 CHUNK_ELEMENTS = 1 << 15
+# A result this large, with its input, has left most last-level caches before it is read again.
+_STREAMED_BYTES = 16 << 20
 
 
 class Launch(NamedTuple):
@@ -30,3 +33,8 @@ def share_out(tiles: int, tile_elements: int) -> tuple[int, int]:
     """Return the tiles in a chunk, and the number of chunks."""
     each = max(1, CHUNK_ELEMENTS // tile_elements)
     return each, divide_up(tiles, each)
+
+
+def worth_streaming(output: Operand) -> bool:
+    """Whether to write past the cache, which saves reading each line before overwriting it."""
+    return output.req is Req.WRITE and output.spec.nbytes >= _STREAMED_BYTES

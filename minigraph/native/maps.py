@@ -12,7 +12,7 @@ import numpy as np
 from minigraph.base import DTYPES
 from minigraph.codegen.render import c_type, input_types, output_types, render
 from minigraph.native.compiler import Kernel
-from minigraph.native.launch import CHUNK_ELEMENTS, Launch, divide_up, share_out
+from minigraph.native.launch import CHUNK_ELEMENTS, Launch, divide_up, share_out, worth_streaming
 from minigraph.families.copy import Copy, Region, broadcast_strides, merge_axes
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
@@ -21,6 +21,7 @@ from minigraph.graph.op import Req
 from minigraph.runtime.backend import Operand, Step
 
 _TILE_ELEMENTS = 1024  # of a map's staged operands, which should stay in the first-level cache
+_STREAMED_TILE_ELEMENTS = 256  # small, so that arithmetic and stores overlap
 _REDUCE_COLUMNS = 256  # COLUMNS in reduce.c
 
 
@@ -29,6 +30,7 @@ class _Access(enum.IntEnum):
     SPREAD = 1
     SPREAD_ONCE = 2
     ADD = 3
+    STREAM = 4
 
 
 @functools.cache
@@ -63,19 +65,23 @@ def map_launches(op: Map, step: Step) -> Iterator[Launch]:
     ]
     period = max([1, *(each for each in periods if each < size and each <= _TILE_ELEMENTS)])
     unit = math.lcm(period, 16) if math.lcm(period, 16) <= _TILE_ELEMENTS else period
-    tile = _TILE_ELEMENTS // unit * unit
+    streams = any(map(worth_streaming, step.outputs))
+    tile = max((_STREAMED_TILE_ELEMENTS if streams else _TILE_ELEMENTS) // unit, 1) * unit
     accesses = [
         (_Access.ADD if operand.req is Req.ADD else _Access.DIRECT)
         if operand.spec.size == size
         else (_Access.SPREAD if tile % each else _Access.SPREAD_ONCE)
         for operand, each in zip(operands, periods, strict=True)
     ]
+    for number, operand in enumerate(step.outputs, start=len(step.inputs)):
+        if worth_streaming(operand):
+            accesses[number] = _Access.STREAM
     chunk = CHUNK_ELEMENTS // tile * tile
     scratch = len(operands) * divide_up(tile, 8) * 64
     if not any(accesses):
         tile, chunk, scratch = CHUNK_ELEMENTS, CHUNK_ELEMENTS, 0
-    args: list[int | Kernel] = [formula_kernel(op.formula), size, chunk, tile, len(operands)]
-    args.append(len(shape))
+    args: list[int | Kernel] = [formula_kernel(op.formula), size, chunk, tile, streams]
+    args += [len(operands), len(shape)]
     for operand, access in zip(operands, accesses, strict=True):
         args += [access, DTYPES.index(operand.spec.dtype), operand.spec.dtype.itemsize]
     args += [*shape, *(stride for each in strides for stride in each)]

@@ -7,14 +7,16 @@ from collections.abc import Iterator
 
 from minigraph.codegen.render import c_type
 from minigraph.native.compiler import Kernel
-from minigraph.native.launch import Launch, divide_up, share_out
+from minigraph.native.launch import Launch, divide_up, share_out, worth_streaming
 from minigraph.families.sweep import Sweep, as_three_axes, count_taps, input_sizes, output_sizes
 from minigraph.families.window import Unpool, Window
 from minigraph.graph.op import Req
 from minigraph.runtime.backend import Step
 
 _TAP_BYTES = 24  # at least sizeof(Tap)
-_WIDEST_RUN = 64  # at least WIDE
+_STORES = ("write", "add", "stream")  # Store in lanes.h
+_LANES = 16  # at least LANES
+_GROUP = 4  # at least GROUP
 _STAGED_ELEMENTS = 4096  # of a channels-first tile, which should stay in the first-level cache
 _ROW_ELEMENTS = 1 << 14  # of a channels-last tile
 
@@ -27,7 +29,7 @@ def window_launches(op: Window, step: Step) -> Iterator[Launch]:
     # A stride that is never taken would only make the tiles larger.
     sweep = as_three_axes([a._replace(stride=1) if a.outputs == 1 else a for a in op.sweep])
     strides = math.prod(axis.stride for axis in sweep)
-    scratch = 2 * count_taps(sweep) * _TAP_BYTES
+    scratch = (count_taps(sweep) // sweep[2].kernel + 1) * (sweep[2].kernel + sweep[2].stride) * _TAP_BYTES
     if inner > 1:
         depth, height, width = input_sizes(sweep) if backward else output_sizes(sweep)
         rows, columns = 1, min(width, divide_up(_ROW_ELEMENTS, inner))
@@ -38,6 +40,10 @@ def window_launches(op: Window, step: Step) -> Iterator[Launch]:
         elements, scratch = rows * columns * strides, scratch + staged
     tiles = outer * depth * divide_up(height, rows) * divide_up(width, columns)
     each, chunks = share_out(tiles, elements)
+    # Rows must start at the starts of cache lines: pixels, or whole rows of one channel.
+    row = inner if inner > 1 else sweep[2].size * (columns == width)
+    streams = backward and worth_streaming(target) and row and row * target.spec.dtype.itemsize % 64 == 0
+    store = _STORES.index("stream" if streams else "add" if target.req is Req.ADD else "write")
     kernel = Kernel.from_file(
         "window_last.c" if inner > 1 else "window_first.c",
         "window",
@@ -48,25 +54,27 @@ def window_launches(op: Window, step: Step) -> Iterator[Launch]:
         STRIDE=sweep[2].stride,
     )
     args = [number for axis in sweep for number in axis]
-    args += [inner, op.count_padding, target.req is Req.ADD, tiles, each, rows, columns]
+    args += [inner, op.count_padding, store, source.spec.size]
+    args += [tiles, each, rows, columns]
     yield Launch(kernel, args, [source, target, winners], chunks, scratch)
 
 
 def _planar_grid(sweep: Sweep, backward: bool) -> tuple[int, ...]:
-    """What window_first.c cuts into tiles: outputs, or strides of the padded input."""
+    """What window_first.c cuts into tiles: outputs, or strides of the input."""
     if not backward:
         return output_sizes(sweep)
-    return sweep[0].size, *(divide_up(axis.size + axis.pad, axis.stride) for axis in sweep[1:])
+    deep, high, wide = sweep
+    return deep.size, divide_up(high.size + high.pad, high.stride), divide_up(wide.size, wide.stride)
 
 
 def _planar_tile(sweep: Sweep, height: int, width: int) -> tuple[int, int, int]:
     """The rows and columns of a tile, and a bound on the bytes of its planes."""
     deep, high, wide = sweep
     phases = deep.kernel * high.stride * wide.stride
-    room = max(_STAGED_ELEMENTS // phases, 4 * _WIDEST_RUN)
-    extra_rows, extra_columns = ((axis.kernel - 1) // axis.stride for axis in (high, wide))
+    room = max(_STAGED_ELEMENTS // phases, 4 * _GROUP * _LANES)
+    extra_rows, extra_columns = (high.kernel - 1) // high.stride, wide.kernel // wide.stride + 2
     columns = divide_up(width, divide_up(width, room // min(height, 4)))
     pitch = columns + extra_columns
     rows = divide_up(height, divide_up(height, max(room // pitch, extra_rows, 1)))
-    plane = (rows + extra_rows) * pitch + extra_columns + 2 * _WIDEST_RUN
-    return rows, columns, 8 * plane * (phases + deep.kernel + wide.stride + 3)
+    plane = (rows + extra_rows) * (pitch + _LANES) + extra_columns + (_GROUP + 2) * _LANES
+    return rows, columns, 8 * plane * (phases + 2 * deep.kernel + 3)

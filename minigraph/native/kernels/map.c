@@ -1,13 +1,14 @@
 /* Drives a generated formula, which only ever sees dense runs of elements.
  *
  * An input that broadcasts is spread into scratch first, a tile at a time, and an output that is
- * added to goes through scratch. So a formula is one loop, whatever the shapes and requests.
+ * added to or streamed goes through scratch. So a formula is one loop, whatever the shapes and requests.
  */
 #include "kernel.h"
+#include "stream.h"
 
 typedef void Formula(i64 count, void *const *operands, const f64 *constants, i64 first);
 
-typedef enum { DIRECT, SPREAD, SPREAD_ONCE /* the same for every tile */, ADD } Access;
+typedef enum { DIRECT, SPREAD, SPREAD_ONCE /* the same for every tile */, ADD, STREAM } Access;
 typedef enum { F32, F64, F16, U8, I32, I8, I64 } Type;
 
 typedef struct {
@@ -17,7 +18,7 @@ typedef struct {
 /* Then come Operand[operand_count], i64 shape[rank], i64 strides[operand_count][rank], and
  * the constants. */
 typedef struct {
-    i64 formula, size, chunk_size, tile_size, operand_count, rank;
+    i64 formula, size, chunk_size, tile_size, streams, operand_count, rank;
     Operand operands[];
 } MapArgs;
 
@@ -86,6 +87,8 @@ void map(const void *block, void *const *operands, i64 chunk, void *scratch) {
             Operand operand = args->operands[i];
             tiles[i] = operand.access == DIRECT ? (char *)operands[i] + first * operand.item_bytes
                                                 : (char *)scratch + i * tile_bytes;
+            if (args->streams && operand.access == DIRECT)
+                prefetch_ahead(tiles[i], length * operand.item_bytes);
             if (operand.access == SPREAD || (operand.access == SPREAD_ONCE && first == begin))
                 spread(tiles[i], operands[i], operand.item_bytes, first, length, rank, shape,
                        strides + i * rank);
@@ -93,8 +96,10 @@ void map(const void *block, void *const *operands, i64 chunk, void *scratch) {
         ((Formula *)(intptr_t)args->formula)(length, tiles, constants, first);
         for (i64 i = 0; i < count; i++) {
             Operand operand = args->operands[i];
-            if (operand.access == ADD)
-                add((char *)operands[i] + first * operand.item_bytes, tiles[i], length, operand.type);
+            char *to = (char *)operands[i] + first * operand.item_bytes;
+            if (operand.access == ADD) add(to, tiles[i], length, operand.type);
+            if (operand.access == STREAM) stream(to, tiles[i], length * operand.item_bytes);
         }
     }
+    if (args->streams) finish_streaming();
 }

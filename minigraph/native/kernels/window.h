@@ -1,63 +1,72 @@
 /* What the two layouts of pooling share: windows worked out side by side, in vector lanes.
  *
- * Every lane has the same list of taps, and a tap's values are contiguous across the lanes. Define
- * STRIDE (along the width), what pooling.h needs, and the types that the taps read: TapValue, with
- * TAP_VALUE(x) to make it Real, and TapWinner.
+ * Every lane has the same list of taps, and a tap's values are contiguous across the lanes.
+ * Define STRIDE (along the width), BACKWARD or not, and what pooling.h needs.
  */
+#include "kernel.h"
+#include "pooling.h"
+#include "lanes.h"
 
-enum { NARROW = VECTOR_BYTES / sizeof(Real), WIDE = 4 * NARROW };
+enum { GROUP = VECTOR_REGISTERS / 8 }; /* vectors that are worked on together, to hide latency */
 
 typedef struct {
     Axis depth, height, width;
-    i64 inner, count_padding, add;
+    i64 inner, count_padding, store, source_size;
     i64 tiles, tiles_per_chunk;
     i64 tile_rows, tile_columns;
 } WindowArgs;
 
 typedef struct {
     i64 offset;
-    i32 number;
-    Real scale; /* backward for an average, if the values are not scaled already */
+    Word number;
+    Real scale;
 } Tap;
 
-INLINE i32 tap_number(const WindowArgs *args, i64 d, i64 h, i64 w) {
-    return (i32)((d * args->height.kernel + h) * args->width.kernel + w);
+INLINE Word tap_number(const WindowArgs *args, i64 d, i64 h, i64 w) {
+    return (Word)((d * args->height.kernel + h) * args->width.kernel + w);
 }
 
-/* Forward. A lane where nothing beats -inf has the winner `first`. */
-INLINE void pool_lanes(const int lanes, const TapValue *base, const Tap *taps, i64 count, i32 first,
-                       Real *restrict results, i32 *restrict winners) {
-    Real result[WIDE];
-    i32 winner[WIDE];
-    for (int l = 0; l < lanes; l++) result[l] = KIND == POOL_MAX ? -INFINITY : 0, winner[l] = first;
-    for (const Tap *tap = taps; tap < taps + count; tap++) {
-        const TapValue *values = base + tap->offset;
-        const i32 number = tap->number;
-        VECTOR_LOOP for (int l = 0; l < lanes; l++) {
-            Real value = TAP_VALUE(values[l]);
-            bool wins = beats(value, result[l]);
-            winner[l] = wins ? number : winner[l];
-            result[l] = KIND != POOL_MAX ? result[l] + value : wins ? value : result[l];
-        }
-    }
-    for (int l = 0; l < lanes; l++) results[l] = result[l];
-    if (winners)
-        for (int l = 0; l < lanes; l++) winners[l] = winner[l];
+/* How many elements a window averages over its depth and height. */
+INLINE Real averaged_area(const WindowArgs *args, i64 z, i64 y) {
+    return (Real)(averaged(&args->depth, z, args->count_padding) *
+                  averaged(&args->height, y, args->count_padding));
 }
 
-/* Backward. Each tap is an output whose window holds the lane's input. */
-INLINE void unpool_lanes(const int lanes, const TapValue *base, const TapWinner *winners,
-                         const Tap *taps, i64 count, const bool scaled, Real *restrict results) {
-    Real result[WIDE];
-    for (int l = 0; l < lanes; l++) result[l] = 0;
-    for (const Tap *tap = taps; tap < taps + count; tap++) {
-        const i64 offset = tap->offset;
-        const i32 number = tap->number;
-        const Real scale = scaled ? tap->scale : 1;
-        VECTOR_LOOP for (int l = 0; l < lanes; l++) {
-            Real share = TAP_VALUE(base[offset + l]) * scale;
-            result[l] += KIND != POOL_MAX || winners[offset + l] == number ? share : 0;
-        }
+/* A copy of the arguments, which the compiler knows that no store changes. */
+INLINE WindowArgs read_args(const void *block, const void *result) {
+    WindowArgs args = *(const WindowArgs *)block;
+    if (args.store == STREAM && (uintptr_t)result % LINE) args.store = WRITE;
+    return args;
+}
+
+static const Real PADDING = KIND == POOL_MAX ? -INFINITY : 0;
+
+/* Take one more tap into a running result. This is `beats`, for vectors. */
+INLINE void pool_tap(Reals *result, Words *winner, Reals value, Word number) {
+    if (KIND != POOL_MAX) {
+        *result += value;
+        return;
     }
-    for (int l = 0; l < lanes; l++) results[l] = result[l];
+#ifdef GCC_AVX512
+    enum { EQUAL = 0, NOT_LESS_OR_EQUAL = 6, NO_ROUNDING = 4 };
+    if (sizeof(Real) == 4) {
+        typedef float Floats __attribute__((vector_size(64)));
+        typedef int Ints __attribute__((vector_size(64)));
+        const Floats best = (Floats)*result, item = (Floats)value;
+        uint16_t wins = __builtin_ia32_cmpps512_mask(best, best, EQUAL, 0xffff, NO_ROUNDING);
+        wins = __builtin_ia32_cmpps512_mask(item, best, NOT_LESS_OR_EQUAL, wins, NO_ROUNDING);
+        *result = (Reals)__builtin_ia32_blendmps_512_mask(best, item, wins);
+        *winner = (Words)__builtin_ia32_blendmd_512_mask((Ints)*winner, (int)number + (Ints){0}, wins);
+        return;
+    }
+#endif
+    Words loses = (value <= *result) | (*result != *result);
+    *winner = choose_words(loses, *winner, number + (Words){0});
+    *result = choose(loses, *result, value);
+}
+
+/* What an output's gradient gives to the input under one of its taps. */
+INLINE Reals share_of(Reals head, Words winner, Word number) {
+    if (KIND != POOL_MAX) return head;
+    return (Reals)((Words)head & (winner == number));
 }

@@ -1,22 +1,7 @@
 /* Pooling of channels-last data. The lanes are channels, and a tile is part of one row. */
-#include "kernel.h"
-#include "pooling.h"
-
-typedef ITEM TapValue;
-typedef WINNER TapWinner;
-#define TAP_VALUE widen
 #include "window.h"
 
-/* Call `step(lanes, kept, ...)` for each group of channels from `c`. The last group may work out
- * more lanes than it keeps, if what those read is still inside the tensor (`room`). */
-#define FOR_CHANNELS(c, channels, room, step, ...)                                     \
-    do {                                                                               \
-        i64 c = 0;                                                                     \
-        for (; c + WIDE <= (channels); c += WIDE) step(WIDE, WIDE, __VA_ARGS__);       \
-        for (; c + NARROW <= (channels); c += NARROW) step(NARROW, NARROW, __VA_ARGS__); \
-        if (c < (channels) && c + NARROW <= (room)) step(NARROW, (channels) - c, __VA_ARGS__); \
-        else for (; c < (channels); c++) step(1, 1, __VA_ARGS__);                      \
-    } while (0)
+enum { AHEAD = PREFETCH_DISTANCE / sizeof(ITEM) };
 
 typedef struct {
     i64 image, z, y, x, x_end;
@@ -28,126 +13,151 @@ INLINE Tile locate(const WindowArgs *args, i64 tile, i64 depth, i64 height, i64 
     return (Tile){tile, z, y, x, least(x + args->tile_columns, width)};
 }
 
+/* One pixel of the result, and the taps that make it. Their offsets count from `base`. */
+typedef struct {
+    Tensor source, winners;
+    i64 base, count, channels;
+    const Tap *taps;
+    ITEM *to;
+} Pixel;
+
 #ifndef BACKWARD
 
-INLINE void pool_channels(const int lanes, const i64 kept, const ITEM *from, const Tap *taps,
-                          i64 count, Real divisor, ITEM *restrict to, WINNER *restrict winners) {
-    Real result[WIDE];
-    i32 winner[WIDE];
-    pool_lanes(lanes, from, taps, count, count ? taps->number : 0, result, winners ? winner : NULL);
-    if (KIND == POOL_AVG)
-        for (int l = 0; l < lanes; l++) result[l] /= divisor;
-    for (int l = 0; l < kept; l++) to[l] = narrow(result[l]);
-    if (winners)
-        for (int l = 0; l < kept; l++) winners[l] = (WINNER)winner[l];
-}
-
-INLINE void pool_tile(const WindowArgs *args, Tile tile, const ITEM *from, ITEM *to,
-                      WINNER *winners, const bool records, Tap *taps) {
-    const Axis depth = args->depth, height = args->height, width = args->width;
-    const i64 channels = args->inner, image_size = depth.size * height.size * width.size * channels;
-    const i64 z = tile.z * depth.stride - depth.pad, y = tile.y * height.stride - height.pad;
-    const i64 area = averaged(&depth, tile.z, args->count_padding) *
-                     averaged(&height, tile.y, args->count_padding);
-    const i64 row = (tile.image * depth.outputs + tile.z) * height.outputs + tile.y;
-    from += tile.image * image_size;
-
-    i64 count = 0, listed_x = 0;
-    bool listed_whole = false; /* then the list serves any whole window in the row */
-    for (i64 column = tile.x; column < tile.x_end; column++) {
-        const i64 x = column * STRIDE - width.pad;
-        const bool whole = x >= 0 && x + width.kernel <= width.size;
-        if (!(whole && listed_whole)) {
-            count = 0, listed_x = x, listed_whole = whole;
-            for (i64 d = most(-z, 0); d < least(depth.kernel, depth.size - z); d++)
-                for (i64 h = most(-y, 0); h < least(height.kernel, height.size - y); h++)
-                    for (i64 w = most(-x, 0); w < least(width.kernel, width.size - x); w++) {
-                        i64 pixel = ((z + d) * height.size + y + h) * width.size + x + w;
-                        taps[count++] = (Tap){pixel * channels, tap_number(args, d, h, w), 1};
-                    }
+/* A whole group lies inside the channels. A single vector may reach past them. */
+INLINE void pool_channels(Pixel pixel, i64 c, const int vectors, Real divisor, WINNER *winners) {
+    Reals result[GROUP];
+    Words winner[GROUP];
+    UNROLL for (int v = 0; v < vectors; v++) {
+        result[v] = all(PADDING);
+        winner[v] = (pixel.count ? pixel.taps->number : 0) + (Words){0};
+    }
+    for (const Tap *tap = pixel.taps; tap < pixel.taps + pixel.count; tap++)
+        UNROLL for (int v = 0; v < vectors; v++) {
+            Items items = read_items(pixel.source, pixel.base + tap->offset + c + v * LANES, vectors > 1);
+            prefetch_item(pixel.source, pixel.base + tap->offset + c + v * LANES + AHEAD);
+            pool_tap(&result[v], &winner[v], widen_items(items), tap->number);
         }
-        const i64 shift = (x - listed_x) * channels, at = (row * width.outputs + column) * channels;
-        const i64 room = image_size - shift - (count ? taps[count - 1].offset : 0);
-        const Real divisor = (Real)(area * averaged(&width, column, args->count_padding));
-        FOR_CHANNELS(c, channels, room, pool_channels, from + shift + c, taps, count, divisor,
-                     to + at + c, records ? winners + at + c : NULL);
+    const i64 kept = vectors > 1 ? LANES : pixel.channels - c;
+    UNROLL for (int v = 0; v < vectors; v++) {
+        if (KIND == POOL_AVG) result[v] /= divisor;
+        write_items(pixel.to + c + v * LANES, kept, narrow_items(result[v]));
+        if (winners) write_winners(winners + c + v * LANES, kept, narrow_winners(winner[v]));
     }
 }
 
-void window(const void *block, void *const *operands, i64 chunk, void *scratch) {
-    const WindowArgs *args = block;
-    const i64 begin = chunk * args->tiles_per_chunk;
-    for (i64 t = begin; t < least(begin + args->tiles_per_chunk, args->tiles); t++) {
-        Tile tile = locate(args, t, args->depth.outputs, args->height.outputs, args->width.outputs);
-        if (KIND == POOL_MAX && operands[2])
-            pool_tile(args, tile, operands[0], operands[1], operands[2], true, scratch);
-        else
-            pool_tile(args, tile, operands[0], operands[1], NULL, false, scratch);
+INLINE void pool_pixel(Pixel pixel, Real divisor, WINNER *winners) {
+    i64 c = 0;
+    for (; c + GROUP * LANES <= pixel.channels; c += GROUP * LANES)
+        pool_channels(pixel, c, GROUP, divisor, winners);
+    for (; c < pixel.channels; c += LANES) pool_channels(pixel, c, 1, divisor, winners);
+}
+
+/* List the taps of the window at column x that lie inside the input, counting from that column. */
+static i64 list_taps(const WindowArgs *args, Tile tile, i64 x, Tap *taps) {
+    const Axis depth = args->depth, height = args->height, width = args->width;
+    const i64 z = tile.z * depth.stride - depth.pad, y = tile.y * height.stride - height.pad;
+    i64 count = 0;
+    for (i64 d = most(-z, 0); d < least(depth.kernel, depth.size - z); d++)
+        for (i64 h = most(-y, 0); h < least(height.kernel, height.size - y); h++)
+            for (i64 w = most(-x, 0); w < least(width.kernel, width.size - x); w++) {
+                i64 row = (tile.image * depth.size + z + d) * height.size + y + h;
+                taps[count++] = (Tap){(row * width.size + w) * args->inner, tap_number(args, d, h, w), 1};
+            }
+    return count;
+}
+
+static void run_tile(const WindowArgs *args, i64 number, void *const *operands, Tap *taps) {
+    const Axis width = args->width;
+    const Tile tile = locate(args, number, args->depth.outputs, args->height.outputs, width.outputs);
+    const i64 row = (tile.image * args->depth.outputs + tile.z) * args->height.outputs + tile.y;
+    const Real area = averaged_area(args, tile.z, tile.y);
+    WINNER *winners = KIND == POOL_MAX ? operands[2] : NULL;
+    Pixel pixel = {.source = {operands[0], args->source_size}, .channels = args->inner, .taps = taps};
+
+    bool listed_whole = false; /* then the list serves the next whole window too */
+    for (i64 column = tile.x; column < tile.x_end; column++) {
+        const i64 x = column * STRIDE - width.pad, at = (row * width.outputs + column) * args->inner;
+        const bool whole = x >= 0 && x + width.kernel <= width.size;
+        if (!(whole && listed_whole)) pixel.count = list_taps(args, tile, x, taps);
+        listed_whole = whole;
+        pixel.base = x * args->inner;
+        pixel.to = (ITEM *)operands[1] + at;
+        const Real divisor = area * (Real)averaged(&width, column, args->count_padding);
+        if (winners) pool_pixel(pixel, divisor, winners + at);
+        else pool_pixel(pixel, divisor, NULL);
     }
 }
 
 #else
 
-INLINE void unpool_channels(const int lanes, const i64 kept, const ITEM *from,
-                            const WINNER *winners, const Tap *taps, i64 count, bool add,
-                            ITEM *restrict to) {
-    Real result[WIDE];
-    unpool_lanes(lanes, from, winners, taps, count, KIND == POOL_AVG, result);
-    if (add)
-        for (int l = 0; l < kept; l++) to[l] = added(to[l], result[l]);
-    else
-        for (int l = 0; l < kept; l++) to[l] = narrow(result[l]);
+INLINE void unpool_channels(Pixel pixel, i64 c, const int vectors, Store store) {
+    Reals result[GROUP];
+    UNROLL for (int v = 0; v < vectors; v++) result[v] = all(0);
+    for (const Tap *tap = pixel.taps; tap < pixel.taps + pixel.count; tap++)
+        UNROLL for (int v = 0; v < vectors; v++) {
+            const i64 at = pixel.base + tap->offset + c + v * LANES;
+            Reals head = widen_items(read_items(pixel.source, at, vectors > 1));
+            prefetch_item(pixel.source, at + AHEAD);
+            Words winner = {0};
+            if (KIND == POOL_MAX) winner = widen_winners(read_winners(pixel.winners, at, vectors > 1));
+            if (KIND == POOL_AVG) head *= tap->scale;
+            result[v] += share_of(head, winner, tap->number);
+        }
+    const i64 kept = vectors > 1 ? LANES : pixel.channels - c;
+    UNROLL for (int v = 0; v < vectors; v++) write_share(pixel.to + c + v * LANES, kept, result[v], store);
 }
 
-/* List the rows of outputs whose windows hold an input row. A scale here is an area. */
-static i64 list_rows(const WindowArgs *args, Tile tile, Tap *rows) {
-    const Axis depth = args->depth, height = args->height;
+/* List the outputs whose windows hold padded column x, counting from the column x / STRIDE. */
+static i64 list_taps(const WindowArgs *args, Tile tile, i64 x, Tap *taps) {
+    const Axis depth = args->depth, height = args->height, width = args->width;
     const i64 z = tile.z + depth.pad, y = tile.y + height.pad;
     i64 count = 0;
-    for (i64 oz = least(z / depth.stride, depth.outputs - 1);
-         oz >= 0 && z - oz * depth.stride < depth.kernel; oz--)
-        for (i64 oy = least(y / height.stride, height.outputs - 1);
-             oy >= 0 && y - oy * height.stride < height.kernel; oy--)
-            rows[count++] = (Tap){
-                (oz * height.outputs + oy) * args->width.outputs,
-                tap_number(args, z - oz * depth.stride, y - oy * height.stride, 0),
-                (Real)(averaged(&depth, oz, args->count_padding) *
-                       averaged(&height, oy, args->count_padding))};
+    for (i64 oz = least(z / depth.stride, depth.outputs - 1); oz >= 0 && z - oz * depth.stride < depth.kernel; oz--)
+        for (i64 oy = least(y / height.stride, height.outputs - 1); oy >= 0 && y - oy * height.stride < height.kernel; oy--)
+            for (i64 ox = least(x / STRIDE, width.outputs - 1); ox >= 0 && x - ox * STRIDE < width.kernel; ox--) {
+                i64 row = (tile.image * depth.outputs + oz) * height.outputs + oy;
+                Real divisor = averaged_area(args, oz, oy) * (Real)averaged(&width, ox, args->count_padding);
+                taps[count++] = (Tap){
+                    (row * width.outputs + ox - x / STRIDE) * args->inner,
+                    tap_number(args, z - oz * depth.stride, y - oy * height.stride, x - ox * STRIDE),
+                    KIND == POOL_AVG ? 1 / divisor : 1};
+            }
     return count;
 }
 
-static void unpool_tile(const WindowArgs *args, Tile tile, const ITEM *from, const WINNER *winners,
-                        ITEM *to, Tap *rows) {
+static void run_tile(const WindowArgs *args, i64 number, void *const *operands, Tap *taps) {
     const Axis width = args->width;
-    const i64 channels = args->inner;
-    const i64 image_size = args->depth.outputs * args->height.outputs * width.outputs * channels;
+    const Tile tile = locate(args, number, args->depth.size, args->height.size, width.size);
     const i64 row = (tile.image * args->depth.size + tile.z) * args->height.size + tile.y;
-    const i64 row_count = list_rows(args, tile, rows), image = tile.image * image_size;
-    Tap *taps = rows + row_count;
+    const i64 most_taps = args->depth.kernel * args->height.kernel * divide_up(width.kernel, STRIDE);
+    /* Between these columns, every window that could hold one exists and has no padding. */
+    const i64 first_plain = width.pad + width.kernel - 1;
+    const i64 last_plain = least(width.size + width.pad - width.kernel, width.outputs * STRIDE - 1);
+    Pixel pixel = {.source = {operands[0], args->source_size},
+                   .winners = {operands[2], args->source_size}, .channels = args->inner};
+    i64 *counts = (i64 *)(taps + STRIDE * most_taps);
 
     for (i64 column = tile.x; column < tile.x_end; column++) {
-        const i64 x = column + width.pad, last = least(x / STRIDE, width.outputs - 1);
-        i64 count = 0;
-        for (const Tap *r = rows; r < rows + row_count; r++)
-            for (i64 ox = last; ox >= 0 && x - ox * STRIDE < width.kernel; ox--) {
-                Real divisor = r->scale * (Real)averaged(&width, ox, args->count_padding);
-                taps[count++] = (Tap){(r->offset + ox) * channels, r->number + (i32)(x - ox * STRIDE),
-                                      KIND == POOL_AVG ? 1 / divisor : 1};
-            }
-        const i64 room = image_size - (count ? taps->offset : 0);
-        FOR_CHANNELS(c, channels, room, unpool_channels, from + image + c,
-                     KIND == POOL_MAX ? winners + image + c : NULL, taps, count, args->add,
-                     to + (row * width.size + column) * channels + c);
-    }
-}
-
-void window(const void *block, void *const *operands, i64 chunk, void *scratch) {
-    const WindowArgs *args = block;
-    const i64 begin = chunk * args->tiles_per_chunk;
-    for (i64 t = begin; t < least(begin + args->tiles_per_chunk, args->tiles); t++) {
-        Tile tile = locate(args, t, args->depth.size, args->height.size, args->width.size);
-        unpool_tile(args, tile, operands[0], operands[2], operands[1], scratch);
+        const i64 x = column + width.pad, phase = x % STRIDE;
+        const bool as_before = column - STRIDE >= tile.x && x - STRIDE >= first_plain && x <= last_plain;
+        if (!as_before) counts[phase] = list_taps(args, tile, x, taps + phase * most_taps);
+        pixel.taps = taps + phase * most_taps;
+        pixel.count = counts[phase];
+        pixel.base = x / STRIDE * args->inner;
+        pixel.to = (ITEM *)operands[1] + (row * width.size + column) * args->inner;
+        i64 c = 0;
+        for (; c + GROUP * LANES <= args->inner; c += GROUP * LANES) unpool_channels(pixel, c, GROUP, args->store);
+        for (; c < args->inner; c += LANES) unpool_channels(pixel, c, 1, args->store);
     }
 }
 
 #endif
+
+/* The operands are the source, the result, and the winners or NULL. */
+void window(const void *block, void *const *operands, i64 chunk, void *scratch) {
+    const WindowArgs args = read_args(block, operands[1]);
+    const i64 begin = chunk * args.tiles_per_chunk;
+    for (i64 tile = begin; tile < least(begin + args.tiles_per_chunk, args.tiles); tile++)
+        run_tile(&args, tile, operands, scratch);
+    if (args.store == STREAM) finish_streaming();
+}

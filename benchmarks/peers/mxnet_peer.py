@@ -1,0 +1,11 @@
+from cases import Case
+
+import mxnet
+from peers import Prepared
+from peers.symbolic import prepare_symbolic
+
+VERSION = mxnet.__version__
+
+
+def prepare(case: Case, threads: int) -> Prepared:
+    return prepare_symbolic(mxnet, case)

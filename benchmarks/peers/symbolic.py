@@ -1,0 +1,30 @@
+"""minigraph and MXNet run the same code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cases import Case
+
+from peers import Prepared
+
+
+def prepare_symbolic(mx: Any, case: Case) -> Prepared:
+    requests = {name: "write" if name in case.gradients else "null" for name in case.shapes}
+    shapes = {name: tuple(shape) for name, shape in case.shapes.items()}
+    executor = mx.sym.load_json(case.symbol).simple_bind(mx.cpu(), grad_req=requests, **shapes)
+    for name, value in case.values().items():
+        {**executor.arg_dict, **executor.aux_dict}[name][:] = value
+    heads = [mx.nd.array(case.head())]
+
+    def run() -> None:
+        executor.forward(is_train=bool(case.gradients))
+        if case.gradients:
+            executor.backward(heads)
+        mx.nd.waitall()
+
+    def results() -> list[Any]:
+        arrays = [executor.outputs[0], *(executor.grad_dict[name] for name in case.gradients)]
+        return [array.asnumpy() for array in arrays]
+
+    return run, results

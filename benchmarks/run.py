@@ -1,0 +1,134 @@
+"""Time minigraph beside its peers and a plain copy, and print a Markdown table.
+
+Each contender has its own process, on the same cores. They take turns, and all but one are
+suspended, so that nobody's spinning threads slow another. Results are compared before any timing.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import platform
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cases import Case, operator_cases
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent))
+
+PEERS = ("mxnet", "torch", "onnxruntime")
+# Peers that allocate at every call should not pay for page faults, and all get huge pages.
+MALLOC = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=8589934592:glibc.malloc.hugetlb=1"
+
+
+class Contender:
+    def __init__(self, name: str, python: str, threads: int) -> None:
+        self.name = name
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+        environment.update(OMP_NUM_THREADS=str(threads), MINIGRAPH_NUM_THREADS=str(threads))
+        environment.update(GLIBC_TUNABLES=MALLOC, MXNET_SUBGRAPH_VERBOSE="0")
+        environment["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")])
+        )
+        command = [python, str(HERE / "worker.py"), name, str(threads)]
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
+        self.greeting: dict[str, str] = self._answer()
+
+    def ask(self, **request: Any) -> Any:
+        self._process.send_signal(signal.SIGCONT)
+        print(json.dumps(request), file=self._process.stdin, flush=True)
+        return self._answer()
+
+    def _answer(self) -> Any:
+        assert self._process.stdout
+        line = self._process.stdout.readline()
+        if not line:
+            raise SystemExit(f"{self.name} failed")
+        self._process.send_signal(signal.SIGSTOP)
+        return json.loads(line)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+def measure(case: Case, contenders: list[Contender], rounds: int, seconds: float) -> dict[str, float]:
+    """Each contender's median time over the rounds."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {each.name: f"{folder}/{each.name}.npz" for each in contenders}
+        able = [each for each in contenders if each.ask(case=case, results=paths[each.name])]
+        for each in able[1:]:
+            compare(f"{case.name}: {each.name}", paths["minigraph"], paths[each.name])
+    times = [[each.ask(seconds=seconds) for each in able] for _ in range(rounds)]
+    return {each.name: statistics.median(row[n] for row in times) for n, each in enumerate(able)}
+
+
+def compare(label: str, our_path: str, their_path: str) -> None:
+    with np.load(our_path) as ours, np.load(their_path) as theirs:
+        for key in theirs:
+            mine, other = ours[key], theirs[key]
+            if mine.shape != other.shape or not abs(mine - other).max() <= 1e-4 * abs(other).max():
+                raise SystemExit(f"{label} gives another result than minigraph, in {key}")
+
+
+def report(cases: list[Case], contenders: list[Contender], rounds: int, seconds: float) -> None:
+    names = [each.name for each in contenders]
+    print(f"| case (ms) | {' | '.join(names)} | fastest peer / minigraph |")
+    print("|---" + "|--:" * (len(names) + 1) + "|")
+    ratios = []
+    for case in cases:
+        times = measure(case, contenders, rounds, seconds)
+        cells = [f"{times[name] * 1e3:.3f}" if name in times else "" for name in names]
+        peers = [times[name] for name in PEERS if name in times]
+        ratios += [min(peers) / times["minigraph"]] if peers else []
+        ratio = f"{ratios[-1]:.2f}" if peers else ""
+        print(f"| {case.name} | {' | '.join(cells)} | {ratio} |", flush=True)
+    if ratios:
+        print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())
+
+
+def main() -> None:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="time the cases whose names contain this")
+    parser.add_argument("--threads", type=int, default=cores)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=0.1, help="the length of one turn")
+    for name in PEERS:
+        parser.add_argument(f"--{name}", default=sys.executable, metavar="PYTHON", help="its Python")
+    options = parser.parse_args()
+
+    contenders = []
+    try:
+        for name in ("minigraph", *PEERS, "copy"):
+            contenders.append(Contender(name, vars(options).get(name, sys.executable), options.threads))
+            if "missing" in contenders[-1].greeting:
+                print(f"Skipping {name}: {contenders[-1].greeting['missing']}")
+                contenders.pop().close()
+        versions = ", ".join(f"{each.name} {each.greeting['version']}" for each in contenders)
+        print(f"{processor()}, {options.threads} threads; {versions}\n")
+        cases = [case for case in operator_cases() if options.only in case.name]
+        report(cases, contenders, options.rounds, options.seconds)
+    finally:
+        for each in contenders:
+            each.close()
+
+
+if __name__ == "__main__":
+    main()
