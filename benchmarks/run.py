@@ -40,7 +40,9 @@ class Contender:
         )
         command = [python, str(HERE / "worker.py"), name, str(threads)]
         pipe = subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
+        self._process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, text=True, env=environment
+        )
         self.greeting: dict[str, str] = self._answer()
 
     def ask(self, **request: Any) -> Any:
@@ -61,7 +63,9 @@ class Contender:
         self._process.wait()
 
 
-def measure(case: Case, contenders: list[Contender], rounds: int, seconds: float) -> dict[str, float]:
+def measure(
+    case: Case, contenders: list[Contender], rounds: int, seconds: float
+) -> dict[str, float]:
     """Each contender's median time over the rounds."""
     with tempfile.TemporaryDirectory() as folder:
         paths = {each.name: f"{folder}/{each.name}.npz" for each in contenders}
@@ -111,13 +115,17 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.1, help="the length of one turn")
     for name in PEERS:
-        parser.add_argument(f"--{name}", default=sys.executable, metavar="PYTHON", help="its Python")
+        parser.add_argument(
+            f"--{name}", default=sys.executable, metavar="PYTHON", help="its Python"
+        )
     options = parser.parse_args()
 
     contenders = []
     try:
         for name in ("minigraph", *PEERS, "copy"):
-            contenders.append(Contender(name, vars(options).get(name, sys.executable), options.threads))
+            contenders.append(
+                Contender(name, vars(options).get(name, sys.executable), options.threads)
+            )
             if "missing" in contenders[-1].greeting:
                 print(f"Skipping {name}: {contenders[-1].greeting['missing']}")
                 contenders.pop().close()

@@ -3,7 +3,18 @@
 import importlib
 from typing import Any
 
-from minigraph import attribute, base, context, executor, model, name, ndarray, random, symbol
+from minigraph import (
+    attribute,
+    base,
+    context,
+    executor,
+    model,
+    name,
+    ndarray,
+    operator,
+    random,
+    symbol,
+)
 from minigraph.attribute import AttrScope
 from minigraph.base import MXNetError
 from minigraph.context import Context, cpu, cpu_pinned, current_context, gpu
@@ -22,7 +33,12 @@ for _module in _OPERATOR_MODULES.split():
     importlib.import_module(f"minigraph.ops.{_module}")
 
 # These are imported when they are first used.
-_LAZY = {"test_utils": "test_utils"}
+_LAZY = {
+    "extend": "extend",
+    "test_utils": "test_utils",
+    "visualization": "viz",
+    "viz": "viz",
+}
 
 
 def __getattr__(attribute_name: str) -> Any:
@@ -44,18 +60,28 @@ def _load_cuda(ctx: Context) -> Backend:
 LOADERS.update(native=_load_native, cuda=_load_cuda)
 
 __all__ = [
-    *("AttrScope", "BindOptions", "Context", "MXNetError", "cpu", "cpu_pinned", "current_context"),
-    *(
-        "gpu",
-        "attribute",
-        "base",
-        "context",
-        "executor",
-        "model",
-        "name",
-        "nd",
-        "ndarray",
-        "random",
-    ),
-    *("sym", "symbol", "test_utils"),
+    "AttrScope",
+    "BindOptions",
+    "Context",
+    "MXNetError",
+    "attribute",
+    "base",
+    "context",
+    "cpu",
+    "cpu_pinned",
+    "current_context",
+    "executor",
+    "extend",
+    "gpu",
+    "model",
+    "name",
+    "nd",
+    "ndarray",
+    "operator",
+    "random",
+    "sym",
+    "symbol",
+    "test_utils",
+    "visualization",
+    "viz",
 ]

@@ -76,7 +76,7 @@ class Arithmetic:
         for operand in left, right:
             if not isinstance(operand, (cls._family, *numeric_types)):
                 raise TypeError(
-                    f"{name} takes numbers and {cls._family.__name__}s, not {type(operand).__name__}"
+                    f"{name} takes {cls._family.__name__}s or numbers, not {type(operand).__name__}"
                 )
         if not isinstance(right, cls._family):
             if not isinstance(left, cls._family):

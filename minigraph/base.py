@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import functools
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -14,6 +15,7 @@ mx_real_t = np.float32
 numeric_types = (float, int, np.generic)
 string_types = (str,)
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 DType = np.dtype[Any]
 FLOAT16, FLOAT32, FLOAT64 = np.dtype("float16"), np.dtype("float32"), np.dtype("float64")
 UINT8, INT8, INT32, INT64 = (np.dtype(name) for name in ("uint8", "int8", "int32", "int64"))
@@ -39,6 +41,11 @@ class NotImplementedForSymbol(MXNetError):
     def __init__(self, function: Callable[..., Any], alias: str | None = None, *args: Any) -> None:
         name = alias or function.__name__
         super().__init__(f"{name} is not implemented for Symbol, and only available in NDArray")
+
+
+def cached(function: Function) -> Function:
+    """`functools.cache`, keeping the function's signature for type checkers."""
+    return cast(Function, functools.cache(function))
 
 
 def as_dtype(value: Any) -> DType:

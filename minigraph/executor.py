@@ -114,8 +114,8 @@ class Executor:
 
     def copy_params_from(
         self,
-        arg_params: Mapping[str, NDArray],
-        aux_params: Mapping[str, NDArray] | None = None,
+        arg_params: Mapping[str, Any],
+        aux_params: Mapping[str, Any] | None = None,
         allow_extra_params: bool = False,
     ) -> None:
         """Copy values into the bound arrays. If any does not fit, none is copied."""

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import inspect
 import sys
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from minigraph.base import MXNetError, suggest
+from minigraph.base import MXNetError, cached, suggest
 from minigraph.graph.attributes import make_op, parameters
 from minigraph.graph.op import Op
 from minigraph.graph.registry import OPERATORS
@@ -28,14 +27,14 @@ class Api(NamedTuple):
     apply: Callable[..., Any]
 
 
-@functools.cache
+@cached
 def make_function(api: Api, name: str, operator: type[Op]) -> Callable[..., Any]:
     slots = () if operator.variadic else operator.arguments
     order = (*slots, *parameters(operator), *api.extras)
 
     def function(*args: Any, **kwargs: Any) -> Any:
         if operator.variadic:
-            inputs = _variadic_inputs(api, args, kwargs)
+            inputs = _variadic_inputs(api, operator, args, kwargs)
         else:
             if len(args) > len(order) or not kwargs.keys().isdisjoint(order[: len(args)]):
                 raise TypeError(f"{name} takes each of these once, in order: {', '.join(order)}")
@@ -58,11 +57,15 @@ def make_function(api: Api, name: str, operator: type[Op]) -> Callable[..., Any]
     return function
 
 
-def _variadic_inputs(api: Api, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+def _variadic_inputs(
+    api: Api, operator: type[Op], args: Sequence[Any], kwargs: dict[str, Any]
+) -> dict[str, Any]:
     keys = [k for k, v in kwargs.items() if isinstance(v, api.value_type) and k not in api.extras]
-    values = [*args, *(kwargs.pop(key) for key in keys)]
-    kwargs.setdefault("num_args", len(values))
-    return {f"arg{number}": value for number, value in enumerate(values)}
+    inputs = {f"arg{number}": value for number, value in enumerate(args)}
+    inputs.update({key: kwargs.pop(key) for key in keys})
+    if "num_args" in parameters(operator):
+        kwargs.setdefault("num_args", len(inputs))
+    return inputs
 
 
 def configure(
@@ -72,9 +75,11 @@ def configure(
     op = make_op(operator, attrs)
     names = op.input_names()
     if operator.variadic:
-        if not 0 < len(inputs) <= len(names):
-            raise MXNetError(f"it has {len(inputs)} inputs, but num_args is {attrs['num_args']}")
-        return op, [*inputs.values(), *[None] * (len(names) - len(inputs))]
+        if not names or len(inputs) > len(names):
+            raise MXNetError(f"it has {len(inputs)} inputs, but takes {len(names) or 'at least 1'}")
+        # Inputs under other names fill the free places in order.
+        others = (value for key, value in inputs.items() if key not in names)
+        return op, [inputs[name] if name in inputs else next(others, None) for name in names]
     for name in inputs:
         if name not in names:
             raise MXNetError(f"with these attributes it has no input {name!r}", "leave it out")

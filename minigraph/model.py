@@ -50,7 +50,7 @@ def load_params(prefix: PathLike, epoch: int) -> tuple[Params, Params]:
     if arrays and not isinstance(arrays, dict):
         raise MXNetError(f"{path}: its arrays have no names", "read it with mx.nd.load")
     groups: dict[str, Params] = {"arg": {}, "aux": {}}
-    for key, array in dict(arrays).items():
+    for key, array in arrays.items() if isinstance(arrays, dict) else ():
         kind, _, name = key.partition(":")
         if kind not in groups or not name:
             raise MXNetError(

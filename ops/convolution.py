@@ -52,7 +52,7 @@ class Layer(FloatOp):
 @register("FullyConnected")
 @dataclass(frozen=True)
 class FullyConnected(Layer):
-    """A dense layer: data @ weight.T + bias, on each sample or, without `flatten`, the last axis."""
+    """A dense layer: data @ weight.T + bias, on each sample or (without `flatten`) last axis."""
 
     num_hidden: int
     no_bias: bool = False
@@ -112,7 +112,8 @@ class Convolution(Layer):
         check_window(self.kernel, self.layout, **companions)
         require(
             self.num_filter > 0 and self.num_group > 0 and self.num_filter % self.num_group == 0,
-            f"num_filter {self.num_filter} must be a positive multiple of num_group {self.num_group}",
+            f"num_filter {self.num_filter} must be a positive multiple "
+            f"of num_group {self.num_group}",
         )
 
     def sweep(self, sizes: Shape) -> Sweep:

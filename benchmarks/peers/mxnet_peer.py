@@ -1,6 +1,6 @@
+import mxnet
 from cases import Case
 
-import mxnet
 from peers import Prepared
 from peers.symbolic import prepare_symbolic
 

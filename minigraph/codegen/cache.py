@@ -53,7 +53,12 @@ def directory() -> Path:
         stacklevel=2,
     )
     temporary, owner = tempfile.mkdtemp(prefix="minigraph-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(temporary, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # not in a forked child
+            shutil.rmtree(temporary, ignore_errors=True)
+
     return Path(temporary)
 
 

@@ -21,7 +21,7 @@ INLINE real NAME(trunc)(real x) { return LIBM(trunc)(x); }
 
 INLINE real NAME(horner)(const real *terms, int count, real x) {
     real sum = terms[0];
-    UNROLL for (int i = 1; i < count; i++) sum = FMA(sum, x, terms[i]);
+    UNROLLED_FOR (int i = 1; i < count; i++) sum = FMA(sum, x, terms[i]);
     return sum;
 }
 

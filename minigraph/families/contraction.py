@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minigraph.families.copy import Region, assemble, gather, permute
+from minigraph.families.copy import Region, assemble, gather
 from minigraph.families.map import full
 from minigraph.families.reduce import sum_to
 from minigraph.families.sweep import (
@@ -38,10 +38,6 @@ class Contraction(Op):
 
     sweep: Sweep
     groups: int = 1
-
-    def as_convolution(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
-        """The same result by `Convolve`, for a back end that has a kernel for that alone."""
-        return None
 
     def _by_group(self, array: Array) -> Array:
         """(..., channels) as (groups, pixels, channels of a group)."""
@@ -118,8 +114,8 @@ class ConvolveData(Contraction):
             apply(ConvolveWeight(self.sweep, self.groups), heads[0], inputs[0]),
         ]
 
-    def as_convolution(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
-        """Inputs that are a whole stride apart meet the same taps, so each such set is one."""
+    def as_convolution(self, inputs: Sequence[Entry]) -> Sequence[Entry]:
+        """The same result by `Convolve`, once for each set of inputs a whole stride apart."""
         head, weight = inputs
         shape = self.result_specs([head.spec, weight.spec])[0].shape
         filters, channels, *kernel = weight.shape
@@ -166,19 +162,3 @@ class ConvolveWeight(Contraction):
         transposed = self._by_group(head).swapaxes(1, 2)
         each_tap = [transposed @ read for read in self._shifted(data)]
         outputs[0].store(np.stack(each_tap, axis=-1).reshape(outputs[0].array.shape))
-
-    def as_convolution(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
-        """Batch and channels trade places, and the output's gradient is the kernel."""
-        data, head = inputs
-        batch, *spatial, channels = data.shape
-        rank, each = len(spatial), channels // self.groups
-        grouped = reshape(data, (batch, *spatial, self.groups, each))
-        swapped = permute(grouped, (rank + 2, *range(1, rank + 2), 0))
-        swapped = reshape(swapped, (each, *spatial, self.groups * batch))
-        sweep = tuple(
-            Axis(axis.size, axis.kernel, axis.outputs, axis.dilation, axis.pad, axis.stride)
-            for axis in self.sweep
-        )
-        last_first = (rank + 1, *range(rank + 1))
-        result = apply(Convolve(sweep, self.groups), swapped, permute(head, last_first))
-        return [permute(result, last_first)]

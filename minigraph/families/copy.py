@@ -136,8 +136,8 @@ def inverse(axes: Sequence[int]) -> tuple[int, ...]:
 
 
 def permute(entry: Entry, axes: Sequence[int]) -> Entry:
-    if isinstance(entry.node.op, Permute):
-        entry, axes = entry.node.inputs[0], [entry.node.op.axes[axis] for axis in axes]
+    if isinstance(earlier := entry.node.op, Permute):
+        entry, axes = entry.node.inputs[0], [earlier.axes[axis] for axis in axes]
     return entry if list(axes) == sorted(axes) else apply(Permute(tuple(axes)), entry)
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from minigraph.base import DType, MXNetError
 from minigraph.families.map import elementwise, is_alike_sparse
 from minigraph.families.reduce import sum_to
-
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.expr import Expr, Operand
 from minigraph.graph.formula import compile_expression, placeholders, working_type

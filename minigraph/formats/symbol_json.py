@@ -108,7 +108,7 @@ def _read_node(record: dict[str, Any], earlier: Sequence[Node]) -> Node:
     for key in [key for key in attrs if not is_hidden(key) and key not in parameters(operator)]:
         if key in notes or key.endswith(HIDDEN_KEYS):
             attrs[f"__{key}__"] = attrs.pop(key)
-    if operator.variadic:
+    if "num_args" in parameters(operator):
         attrs.setdefault("num_args", str(len(inputs)))
         if attrs["num_args"] != str(len(inputs)):
             raise MXNetError(f"num_args is {attrs['num_args']}, but it has {len(inputs)} inputs")

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from minigraph.base import MXNetError, as_dtype, suggest
+from minigraph.base import MXNetError, as_dtype, cached, suggest
 from minigraph.graph.op import Op
 
 Parser = Callable[[Any], Any]
@@ -36,7 +36,7 @@ def stored_key(key: str) -> str:
     return f"__{key}__" if key in HIDDEN_KEYS else key
 
 
-@functools.cache
+@cached
 def parameters(operator: type[Op]) -> dict[str, Parameter]:
     """By attribute name. A field ends in an underscore where that name is taken."""
     hints = typing.get_type_hints(operator)
@@ -45,11 +45,14 @@ def parameters(operator: type[Op]) -> dict[str, Parameter]:
             field.name, *_parser(hints[field.name]), field.default
         )
         for field in dataclasses.fields(operator)
+        if not field.name.startswith("_")
     }
 
 
 def make_op(operator: type[Op], attrs: Mapping[str, Any]) -> Op:
     """Parse and check `attrs`, and return the operator that they describe."""
+    if op := operator.from_attrs(attrs):
+        return op
     known = parameters(operator)
     values = {}
     for key, value in attrs.items():

@@ -60,6 +60,7 @@ _EXACT_ON_INTEGERS = {
     *("input", "literal", "constant", "index", "rounded"),
     *("add", "subtract", "multiply", "negative", "abs", "where", *_COMPARISONS, *_LOGIC),
 }
+_CHEAP = {*_EXACT_ON_INTEGERS, "cast", "divide", "sqrt", "floor", "trunc"}
 
 
 class Instruction(NamedTuple):
@@ -76,6 +77,11 @@ class Formula(NamedTuple):
 
     instructions: tuple[Instruction, ...]
     results: tuple[int, ...]
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether it is all single instructions, so that memory sets its speed."""
+        return all(step.kind in _CHEAP for step in self.instructions)
 
     def evaluate(self, inputs: Sequence[Array], constants: bytes, shape: Shape) -> list[Array]:
         """The reference meaning, for inputs that broadcast to `shape`."""

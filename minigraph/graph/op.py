@@ -161,7 +161,7 @@ class Op(
     name: ClassVar[str] = "Op"
     # Every input that the operator can have, in order.
     arguments: ClassVar[tuple[str, ...]] = ("data",)
-    # Whether it takes any number of inputs, counted by a field `num_args`.
+    # Whether it takes any number of inputs, counted by a field `num_args` or by `input_names`.
     variadic: ClassVar[bool] = False
     # Whether equal inputs give equal outputs, so that duplicates may be merged.
     pure: ClassVar[bool] = True
@@ -170,6 +170,11 @@ class Op(
 
     def __init_subclass__(cls) -> None:
         cls.name = cls.__dict__.get("name", cls.__name__)
+
+    @classmethod
+    def from_attrs(cls, attrs: Mapping[str, Any]) -> Op | None:
+        """For an operator whose attributes are not its fields: make it from them."""
+        return None
 
     def input_names(self) -> Sequence[str]:
         """The inputs that it has with these parameters."""

@@ -13,23 +13,25 @@ from pathlib import Path
 from typing import Any
 
 from minigraph.base import MXNetError
-from minigraph.native.compiler import Compiler, Kernel, address_of
-from minigraph.native.convolution import (
-    PackedConvolve,
-    PackWeights,
-    convolve_launches,
-    with_packed_weights,
-)
-from minigraph.native.launch import Launch
-from minigraph.native.maps import copy_launches, map_launches, reduce_launches
-from minigraph.native.windows import window_launches
-from minigraph.families.contraction import Contraction, Convolve
 from minigraph.families.copy import Copy
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
 from minigraph.families.window import Pool, Unpool
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Req
+from minigraph.native.compiler import Compiler, Kernel, address_of
+from minigraph.native.convolution import (
+    PackedConvolve,
+    PackWeights,
+    Registers,
+    WeightParts,
+    convolve_launches,
+    lower_contraction,
+    weight_launches,
+)
+from minigraph.native.launch import Launch
+from minigraph.native.maps import copy_launches, map_launches, reduce_launches
+from minigraph.native.windows import window_launches
 from minigraph.runtime.backend import NUMPY, Backend, Code, Frame, Runner, Step
 
 _RUNTIME = Kernel("".join(f'#include "{name}.c"\n' for name in ("runtime", "map", "copy")), "")
@@ -42,6 +44,7 @@ _LAUNCHES: dict[type[Op], Callable[[Any, Step], Iterator[Launch]]] = {
     Pool: window_launches,
     Unpool: window_launches,
     PackedConvolve: convolve_launches,
+    WeightParts: weight_launches,
 }
 
 
@@ -52,18 +55,14 @@ class NativeBackend(Backend):
         self.compiler = Compiler()
         library = self.compiler.library(_RUNTIME)
         self.built_in = {name: address_of(library, name) for name in ("map", "copy")}
-        self.vector_bytes: int = library.vector_bytes()
-        self.vector_registers: int = library.vector_registers()
+        self.registers = Registers(library.vector_registers(), library.vector_bytes())
         pointer, number = ctypes.c_void_p, ctypes.c_int64
         self.run_launches = library.run_launches
         self.run_launches.argtypes = [pointer, number, number, pointer, number]
         self.run_launches.restype = number
 
     def lower(self, node: Node) -> Sequence[Entry] | None:
-        op = node.op
-        if isinstance(op, Convolve):
-            return [with_packed_weights(op, node.inputs, self.vector_bytes, self.vector_registers)]
-        return op.as_convolution(node.inputs) if isinstance(op, Contraction) else None
+        return lower_contraction(node, self.registers)
 
     def compile(self, steps: Sequence[Step]) -> Code:
         return _NativeCode(steps, self)
@@ -88,30 +87,28 @@ class _NativeCode(Code):
             self._starts.append(len(launches))
 
         kernels = [x for each in launches for x in (each.kernel, *each.args) if type(x) is Kernel]
-        addresses: dict[Any, int] = {**backend.built_in, **backend.compiler.load(kernels)}  # type: ignore[dict-item]
-        self._fields = array.array("q")
-        positions = []
+        addresses: dict[Any, int] = {**backend.built_in, **backend.compiler.load(kernels)}
+        # The table points into `_fields`, which has each launch's arguments and then its operands.
+        self._fields, self._table = array.array("q"), array.array("q")
         for launch in launches:
-            start = len(self._fields)
-            self._fields.extend([addresses[x] if type(x) is Kernel else x for x in launch.args])  # type: ignore[misc]
-            positions.append((start, len(self._fields)))
+            self._fields.extend([addresses[x] if isinstance(x, Kernel) else x for x in launch.args])
             for operand in launch.operands:
-                absent = operand is None or operand.req is Req.NULL
-                self._fields.extend((-1, 0) if absent else operand[:2])  # type: ignore[index]
-        base = self._fields.buffer_info()[0]
-        self._table = array.array("q")
-        for launch, (args, operands) in zip(launches, positions, strict=True):
-            self._table.extend([addresses[launch.kernel], base + 8 * args, launch.chunks])
-            self._table.extend([launch.scratch_bytes, len(launch.operands), base + 8 * operands])
+                self._fields.extend(
+                    operand[:2] if operand and operand.req is not Req.NULL else (-1, 0)
+                )
+        args = self._fields.buffer_info()[0]
+        for launch in launches:
+            operands = args + 8 * len(launch.args)
+            self._table.extend([addresses[launch.kernel], args, launch.chunks])
+            self._table.extend([launch.scratch_bytes, len(launch.operands), operands])
+            args = operands + 16 * len(launch.operands)
 
     def has_kernel(self, index: int) -> bool:
         return self._starts[index + 1] > self._starts[index]
 
     def launcher(self, span: range) -> Runner:
-        table, first, end = (
-            self._table.buffer_info()[0],
-            *(self._starts[n] for n in (span.start, span.stop)),
-        )
+        table = self._table.buffer_info()[0]
+        first, end = self._starts[span.start], self._starts[span.stop]
 
         def launch(frame: Frame) -> None:
             at = first

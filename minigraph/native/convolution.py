@@ -1,23 +1,28 @@
-"""The contraction family on the CPU: packed weights, and the launch that reads them."""
+"""The contraction family on the CPU: packed weights, tiles and launches."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from minigraph.base import DType
 from minigraph.codegen.render import c_type
-from minigraph.native.compiler import Kernel
-from minigraph.native.launch import Launch, divide_up
-from minigraph.families.contraction import Contraction, Convolve
+from minigraph.families.contraction import Contraction, Convolve, ConvolveData, ConvolveWeight
 from minigraph.families.copy import Copy, Piece, Region
+from minigraph.families.reduce import sum_to
 from minigraph.families.sweep import as_three_axes, count_taps, output_sizes
 from minigraph.graph.build import apply
-from minigraph.graph.node import Entry
+from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import TensorSpec
+from minigraph.native.compiler import Kernel
+from minigraph.native.launch import Launch, divide_up
 from minigraph.runtime.backend import Step
 
 _CHUNK_MULTIPLIES = 1 << 21
+_LEAST_CHUNKS = 32
+_STRETCH, _BATCH = 96, 64  # as in convolve_weight.c
 _WHOLE_TILES = 24  # pixels: a multiple of every tile's height
 
 
@@ -39,16 +44,66 @@ class PackedConvolve(Contraction):
         return [TensorSpec(shape, inputs[0].dtype)]
 
 
-def with_packed_weights(
-    op: Convolve, inputs: Sequence[Entry], vector_bytes: int, registers: int
+@dataclass(frozen=True, kw_only=True)
+class WeightParts(Contraction):
+    """`ConvolveWeight`, for each run of so many pixels."""
+
+    pixels: int
+    vectors: int
+    width: int
+
+    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
+        (whole,) = ConvolveWeight(self.sweep, self.groups).result_specs(inputs)
+        parts = divide_up(math.prod(inputs[1].shape[:-1]), self.pixels)
+        return [TensorSpec((parts, *whole.shape), whole.dtype)]
+
+    def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
+        return 2 * inputs[1].size * math.prod(outputs[0].shape[2:])
+
+
+class Registers(NamedTuple):
+    """The processor's vector registers."""
+
+    number: int
+    size: int
+
+    def block(self, filters: int, dtype: DType) -> tuple[int, int]:
+        """How many vectors, and so how many filters, a tile is wide."""
+        lanes = self.size // dtype.itemsize
+        needed = divide_up(filters, lanes)
+        # Narrow blocks waste fewer lanes, but load more for each multiplication.
+        widths = range(1, self.number // 8 + 1)
+        vectors = min(widths, key=lambda n: divide_up(needed, n) * (n + 0.5))
+        return vectors, vectors * lanes
+
+
+def lower_contraction(node: Node, registers: Registers) -> Sequence[Entry] | None:
+    op = node.op
+    if isinstance(op, Convolve):
+        return [_with_packed_weights(op, node.inputs, registers)]
+    if isinstance(op, ConvolveWeight):
+        return [_in_parts(op, node.inputs, node.specs[0], registers)]
+    return op.as_convolution(node.inputs) if isinstance(op, ConvolveData) else None
+
+
+def _in_parts(
+    op: ConvolveWeight, inputs: Sequence[Entry], spec: TensorSpec, registers: Registers
 ) -> Entry:
+    """Small weights give threads too little to share, so then the pixels are cut up too."""
+    filters, patch = spec.shape[0] // op.groups, math.prod(spec.shape[1:])
+    vectors, width = registers.block(filters, spec.dtype)
+    parts = divide_up(
+        _LEAST_CHUNKS, op.groups * divide_up(filters, width) * divide_up(patch, _STRETCH)
+    )
+    pixels = max(divide_up(math.prod(inputs[1].shape[:-1]), parts), 16 * _BATCH)
+    partial = WeightParts(op.sweep, op.groups, pixels=pixels, vectors=vectors, width=width)
+    return sum_to(apply(partial, *inputs), spec.shape, spec.dtype)
+
+
+def _with_packed_weights(op: Convolve, inputs: Sequence[Entry], registers: Registers) -> Entry:
     data, weight, *bias = inputs
     filters, channels, taps = weight.shape[0] // op.groups, weight.shape[1], count_taps(op.sweep)
-    lanes = vector_bytes // weight.dtype.itemsize
-    needed = divide_up(filters, lanes)
-    # Narrow blocks waste fewer lanes, but load more for each multiplication.
-    vectors = min(range(1, registers // 8 + 1), key=lambda n: divide_up(needed, n) * (n + 0.5))
-    width = vectors * lanes
+    vectors, width = registers.block(filters, weight.dtype)
     packed = Region.whole((op.groups, divide_up(filters, width), taps, channels, width))
     whole, rest = divmod(filters, width)
     pieces = []
@@ -76,9 +131,34 @@ def convolve_launches(op: PackedConvolve, step: Step) -> Iterator[Launch]:
     each = divide_up(_CHUNK_MULTIPLIES, taps * channels * block_width * _WHOLE_TILES) * _WHOLE_TILES
     args = [*depth, *height, *width, pixels, op.groups, channels, data.spec.shape[-1]]
     args += [op.filters // op.groups, op.vectors, each]
-    # Contraction is safe here: every pixel goes through the same instructions.
-    item = c_type(data.spec.dtype)
-    kernel = Kernel.from_file("convolve.c", "convolve", "-ffp-contract=fast", ITEM=item)
+    kernel = _kernel("convolve", data.spec.dtype)
     operands = [data, weight, bias[0] if bias else None, *step.outputs]
     scratch = 8 * (block_width + channels + 1 + taps * _WHOLE_TILES)
     yield Launch(kernel, args, operands, blocks * op.groups * divide_up(pixels, each), scratch)
+
+
+def weight_launches(op: WeightParts, step: Step) -> Iterator[Launch]:
+    data, head = (operand.spec for operand in step.inputs)
+    parts, _, channels, *_ = step.outputs[0].spec.shape
+    filters = head.shape[-1] // op.groups
+    args = [number for axis in as_three_axes(op.sweep) for number in axis]
+    args += [
+        math.prod(head.shape[:-1]),
+        op.groups,
+        channels,
+        data.shape[-1],
+        filters,
+        op.vectors,
+        op.pixels,
+    ]
+    stretches = divide_up(channels * count_taps(op.sweep), _STRETCH)
+    chunks = parts * op.groups * divide_up(filters, op.width) * stretches
+    scratch = data.dtype.itemsize * ((_STRETCH + _BATCH) * op.width + _BATCH * _STRETCH)
+    yield Launch(
+        _kernel("convolve_weight", data.dtype), args, [*step.inputs, *step.outputs], chunks, scratch
+    )
+
+
+def _kernel(name: str, dtype: DType) -> Kernel:
+    # Contraction is safe here: every result goes through the same instructions.
+    return Kernel.from_file(f"{name}.c", name, "-ffp-contract=fast", ITEM=c_type(dtype))

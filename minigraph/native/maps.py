@@ -11,17 +11,17 @@ import numpy as np
 
 from minigraph.base import DTYPES
 from minigraph.codegen.render import c_type, input_types, output_types, render
-from minigraph.native.compiler import Kernel
-from minigraph.native.launch import CHUNK_ELEMENTS, Launch, divide_up, share_out, worth_streaming
 from minigraph.families.copy import Copy, Region, broadcast_strides, merge_axes
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
 from minigraph.graph.formula import Formula, convert
 from minigraph.graph.op import Req
+from minigraph.native.compiler import Kernel
+from minigraph.native.launch import CHUNK_ELEMENTS, Launch, divide_up, share_out, worth_streaming
 from minigraph.runtime.backend import Operand, Step
 
 _TILE_ELEMENTS = 1024  # of a map's staged operands, which should stay in the first-level cache
-_STREAMED_TILE_ELEMENTS = 256  # small, so that arithmetic and stores overlap
+_STREAMED_TILE_ELEMENTS = 384
 _REDUCE_COLUMNS = 256  # COLUMNS in reduce.c
 
 
@@ -65,7 +65,8 @@ def map_launches(op: Map, step: Step) -> Iterator[Launch]:
     ]
     period = max([1, *(each for each in periods if each < size and each <= _TILE_ELEMENTS)])
     unit = math.lcm(period, 16) if math.lcm(period, 16) <= _TILE_ELEMENTS else period
-    streams = any(map(worth_streaming, step.outputs))
+    # Streamed stores do not overlap with arithmetic, so they pay only where there is little.
+    streams = op.formula.is_cheap and any(map(worth_streaming, step.outputs))
     tile = max((_STREAMED_TILE_ELEMENTS if streams else _TILE_ELEMENTS) // unit, 1) * unit
     accesses = [
         (_Access.ADD if operand.req is Req.ADD else _Access.DIRECT)
@@ -74,7 +75,7 @@ def map_launches(op: Map, step: Step) -> Iterator[Launch]:
         for operand, each in zip(operands, periods, strict=True)
     ]
     for number, operand in enumerate(step.outputs, start=len(step.inputs)):
-        if worth_streaming(operand):
+        if streams and worth_streaming(operand):
             accesses[number] = _Access.STREAM
     chunk = CHUNK_ELEMENTS // tile * tile
     scratch = len(operands) * divide_up(tile, 8) * 64

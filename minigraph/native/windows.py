@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator
 
 from minigraph.codegen.render import c_type
-from minigraph.native.compiler import Kernel
-from minigraph.native.launch import Launch, divide_up, share_out, worth_streaming
 from minigraph.families.sweep import Sweep, as_three_axes, count_taps, input_sizes, output_sizes
 from minigraph.families.window import Unpool, Window
 from minigraph.graph.op import Req
+from minigraph.native.compiler import Kernel
+from minigraph.native.launch import Launch, divide_up, share_out, worth_streaming
 from minigraph.runtime.backend import Step
 
 _TAP_BYTES = 24  # at least sizeof(Tap)
@@ -29,7 +29,11 @@ def window_launches(op: Window, step: Step) -> Iterator[Launch]:
     # A stride that is never taken would only make the tiles larger.
     sweep = as_three_axes([a._replace(stride=1) if a.outputs == 1 else a for a in op.sweep])
     strides = math.prod(axis.stride for axis in sweep)
-    scratch = (count_taps(sweep) // sweep[2].kernel + 1) * (sweep[2].kernel + sweep[2].stride) * _TAP_BYTES
+    scratch = (
+        (count_taps(sweep) // sweep[2].kernel + 1)
+        * (sweep[2].kernel + sweep[2].stride)
+        * _TAP_BYTES
+    )
     if inner > 1:
         depth, height, width = input_sizes(sweep) if backward else output_sizes(sweep)
         rows, columns = 1, min(width, divide_up(_ROW_ELEMENTS, inner))
@@ -42,7 +46,9 @@ def window_launches(op: Window, step: Step) -> Iterator[Launch]:
     each, chunks = share_out(tiles, elements)
     # Rows must start at the starts of cache lines: pixels, or whole rows of one channel.
     row = inner if inner > 1 else sweep[2].size * (columns == width)
-    streams = backward and worth_streaming(target) and row and row * target.spec.dtype.itemsize % 64 == 0
+    streams = (
+        backward and worth_streaming(target) and row and row * target.spec.dtype.itemsize % 64 == 0
+    )
     store = _STORES.index("stream" if streams else "add" if target.req is Req.ADD else "write")
     kernel = Kernel.from_file(
         "window_last.c" if inner > 1 else "window_first.c",
@@ -64,7 +70,11 @@ def _planar_grid(sweep: Sweep, backward: bool) -> tuple[int, ...]:
     if not backward:
         return output_sizes(sweep)
     deep, high, wide = sweep
-    return deep.size, divide_up(high.size + high.pad, high.stride), divide_up(wide.size, wide.stride)
+    return (
+        deep.size,
+        divide_up(high.size + high.pad, high.stride),
+        divide_up(wide.size, wide.stride),
+    )
 
 
 def _planar_tile(sweep: Sweep, height: int, width: int) -> tuple[int, int, int]:

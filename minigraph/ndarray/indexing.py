@@ -14,7 +14,7 @@ Key = tuple[Any, ...]
 
 
 def plain_key(key: Any) -> Key:
-    """The subscript as a tuple that NumPy takes. As in MXNet, an array of floats may be an index."""
+    """The subscript as a tuple that NumPy takes. As in MXNet, an index array may be float."""
     items = []
     for item in key if isinstance(key, tuple) else (key,):
         if not (item is None or item is Ellipsis or isinstance(item, slice | int | np.integer)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
@@ -107,7 +106,7 @@ class NDArray(Arithmetic):
         return self.copyto(self.context)
 
     def copyto(self, other: NDArray | Context) -> NDArray:
-        """Copy into an array of the same shape, converting the type, or to a new one on a device."""
+        """Copy into an array of the same shape, converting the type, or to a device."""
         if isinstance(other, Context):
             other = wrap(allocate(other, self._tensor.spec))
         elif not isinstance(other, NDArray):

@@ -101,6 +101,7 @@ def describe_plan(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
     final = max(len(schedule.steps) - 1, 0)
     numbers: dict[Entry, int] = {}
     tensors: list[PlannedTensor] = []
+    final_steps = {e.name: at for at, node in enumerate(schedule.steps) for e in node.entries}
 
     def number(entry: Entry, at: int) -> int:
         if entry not in numbers:
@@ -112,7 +113,13 @@ def describe_plan(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
                 home = "unread" if offset is None else "arena"
                 first, last = at, allocation.last_reads.get(entry, at)
             size = entry.spec.nbytes if entry.spec.stype == "default" else 0
-            tensors.append(PlannedTensor(entry.name, *entry.spec, home, offset, size, first, last))
+            # A node may take several steps. Only its last result has the plain name.
+            name = (
+                entry.name
+                if final_steps.get(entry.name, at) == at or entry.node.is_variable
+                else f"{entry.name}.{at}"
+            )
+            tensors.append(PlannedTensor(name, *entry.spec, home, offset, size, first, last))
         return numbers[entry]
 
     phases: list[tuple[Phase, range]] = [

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from minigraph.base import DType
 from minigraph.graph.spec import Shape, StorageType, TensorSpec
+
+if TYPE_CHECKING:
+    import networkx
 
 Phase = Literal["prologue", "forward", "update", "backward"]
 
@@ -79,6 +82,17 @@ class MemoryPlan:
 
     def bytes_in(self, home: str) -> int:
         return sum(tensor.size for tensor in self.tensors if tensor.home == home)
+
+    def to_networkx(self) -> networkx.DiGraph:
+        """The flow of data, between nodes ("step", n) and ("tensor", n)."""
+        import networkx
+
+        flow = networkx.DiGraph()
+        flow.add_nodes_from(("tensor", number) for number in range(len(self.tensors)))
+        for at, step in enumerate(self.steps):
+            flow.add_edges_from((("tensor", number), ("step", at)) for number in step.reads)
+            flow.add_edges_from((("step", at), ("tensor", number)) for number in step.writes)
+        return flow
 
     def __str__(self) -> str:
         placed = [tensor for tensor in self.tensors if tensor.offset is not None]

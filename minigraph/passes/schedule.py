@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -45,7 +46,7 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
     forward = [node for node in steps if node in in_forward]
     backward = [node for node in steps if node not in in_forward]
     read = {entry.owner for node in steps for entry in node.inputs}
-    shared = _repeated([entry.owner for entry in graph.roots])
+    uses = Counter(entry.owner for entry in graph.roots)
 
     def copied(entry: Entry, phase: list[Node]) -> Entry:
         copy = duplicate(entry)
@@ -62,7 +63,7 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
     added = set()
     for number, entry in graph.gradients.items():
         source, adds = entry.owner, number in added_gradients
-        unfit_to_add = source in read or source in shared or not source.node.op.accumulates
+        unfit_to_add = source in read or uses[source] > 1 or not source.node.op.accumulates
         if source in homes or source.node in in_forward or (adds and unfit_to_add):
             source = copied(entry, backward)
         homes[source] = Home("gradient", number)
@@ -82,14 +83,6 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
     end = len(forward) + len(updates)
     phases = range(len(first)), range(len(first), len(forward)), range(len(forward), end)
     return Schedule(first + later, *phases, range(end, end + len(backward)), homes, added)
-
-
-def _repeated(entries: Sequence[Entry]) -> set[Entry]:
-    seen: set[Entry] = set()
-    repeated = set()
-    for entry in entries:
-        (repeated if entry in seen else seen).add(entry)
-    return repeated
 
 
 def _prologue(graph: Graph, forward: Sequence[Node], homes: Mapping[Entry, Home]) -> set[Node]:

@@ -17,7 +17,8 @@ class Context:
 
     def __init__(self, device_type: str | Context, device_id: int = 0) -> None:
         if isinstance(device_type, Context):
-            device_type, device_id = device_type.device_type, device_type.device_id
+            device_id = device_type.device_id
+            device_type = device_type.device_type
         if device_type not in self.devstr2type:
             mend = suggest(str(device_type), self.devstr2type)
             raise MXNetError(f"{device_type!r} is not a type of device", mend)
@@ -62,6 +63,11 @@ _entered: ContextVar[tuple[Context, ...]] = ContextVar("contexts", default=(cpu(
 
 def current_context() -> Context:
     return _entered.get()[-1]
+
+
+def set_base_context(ctx: Context) -> None:
+    """Choose the default outside any `with` block."""
+    _entered.set((ctx, *_entered.get()[1:]))
 
 
 def as_context(ctx: Context | None) -> Context:

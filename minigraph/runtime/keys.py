@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import itertools
 import os
+from collections.abc import Iterator
 
 _seed = int.from_bytes(os.urandom(8))
 _counter = itertools.count()
@@ -18,3 +20,14 @@ def seed(value: int) -> None:
 def next_key() -> int:
     digest = hashlib.blake2b(f"{_seed} {next(_counter)}".encode(), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)
+
+
+@contextlib.contextmanager
+def repeating() -> Iterator[None]:
+    """Every such block draws the same numbers, and leaves the sequence where it was."""
+    global _counter
+    outer, _counter = _counter, itertools.count()
+    try:
+        yield
+    finally:
+        _counter = outer

@@ -40,7 +40,7 @@ class Storage:
             raise MXNetError(
                 f"{ctx} is out of memory: {format_bytes(size)} were asked for", "use smaller shapes"
             ) from None
-        address = ctypes.addressof(ctypes.c_char.from_buffer(block))
+        address = ctypes.addressof(ctypes.c_char.from_buffer(block.data))
         skip = -address % ALIGNMENT
         return cls(ctx, address + skip, block[skip:])
 

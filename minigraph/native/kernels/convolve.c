@@ -1,24 +1,10 @@
-/* Channels-last convolution, and dense layers. Define ITEM (f32 or f64).
+/* Channels-last convolution, and dense layers.
  *
  * A tile of pixels by vectors of filters stays in registers. There is no im2col: each pixel has a
  * pointer for each tap, which for padding points at zeros. Weights are packed as
  * [group][block of filters][tap][channel][filter], and padded with zeros to whole blocks.
  */
-#include "kernel.h"
-
-typedef ITEM Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(ITEM)), may_alias));
-enum { LANES = VECTOR_BYTES / sizeof(ITEM), MAX_VECTORS = 4, MAX_ROWS = 12 };
-
-/* The pixels in a tile of so many vectors: what the registers have room for. */
-#define ROWS(vectors) ((vectors) == 1 ? MAX_ROWS : VECTOR_REGISTERS * 3 / 4 / (vectors))
-
-typedef struct {
-    Axis depth, height, width;
-    i64 pixels, groups;
-    i64 channels, pixel_stride; /* what one tap reads for one group, and how far apart pixels are */
-    i64 filters, vectors;       /* in a group, and in a block */
-    i64 pixels_per_chunk;
-} ConvolveArgs;
+#include "tile.h"
 
 typedef struct {
     const ITEM *data, *weights, *bias; /* of this group and block */
@@ -27,50 +13,40 @@ typedef struct {
     i64 taps, filters; /* the filters of this block that exist */
 } Block;
 
-typedef struct {
-    i64 image, z, y, x;
-} Pixel;
-
-/* Fill in reads[tap * rows] for an output pixel, and move on to the next. */
-INLINE void point(const ConvolveArgs *args, const Block *block, Pixel *pixel, const ITEM **reads,
-                  const int rows) {
-    const Axis *depth = &args->depth, *height = &args->height, *width = &args->width;
-    for (i64 d = 0; d < depth->kernel; d++) {
-        const i64 z = pixel->z * depth->stride + d * depth->dilation - depth->pad;
-        for (i64 h = 0; h < height->kernel; h++) {
-            const i64 y = pixel->y * height->stride + h * height->dilation - height->pad;
-            const i64 row = ((pixel->image * depth->size + z) * height->size + y) * width->size;
-            const i64 size = within(z, depth->size) && within(y, height->size) ? width->size : 0;
+/* Fill in reads[tap * rows] for an output pixel. */
+INLINE void point(const ConvolveArgs *args, const Block *block, const Pixel *pixel,
+                  const ITEM **reads, const int rows) {
+    const Axis *width = &args->width;
+    for (i64 d = 0; d < args->depth.kernel; d++)
+        for (i64 h = 0; h < args->height.kernel; h++) {
+            const i64 row = input_row(args, pixel, d, h), size = row < 0 ? 0 : width->size;
             i64 x = pixel->x * width->stride - width->pad;
             for (i64 w = 0; w < width->kernel; w++, x += width->dilation, reads += rows)
-                *reads = within(x, size) ? block->data + (row + x) * args->pixel_stride : block->zeros;
+                *reads =
+                    within(x, size) ? block->data + (row + x) * args->pixel_stride : block->zeros;
         }
-    }
-    if (++pixel->x == width->outputs) pixel->x = 0, pixel->y++;
-    if (pixel->y == height->outputs) pixel->y = 0, pixel->z++;
-    if (pixel->z == depth->outputs) pixel->z = 0, pixel->image++;
 }
 
 INLINE void multiply(const ConvolveArgs *args, const Block *block, ITEM *output, i64 kept_rows,
                      const int rows, const int vectors) {
     Vector sums[MAX_ROWS][MAX_VECTORS];
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = (Vector){0};
+    UNROLLED_FOR (int r = 0; r < rows; r++)
+        UNROLLED_FOR (int v = 0; v < vectors; v++) sums[r][v] = (Vector){0};
 
     const Vector *weights = (const Vector *)block->weights;
     for (i64 tap = 0, channels = args->channels; tap < block->taps; tap++) {
         const ITEM *reads[MAX_ROWS];
-        UNROLL for (int r = 0; r < rows; r++) reads[r] = block->reads[tap * rows + r];
+        UNROLLED_FOR (int r = 0; r < rows; r++) reads[r] = block->reads[tap * rows + r];
         for (i64 c = 0; c < channels; c++, weights += vectors)
-            UNROLL for (int r = 0; r < rows; r++)
-                UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += weights[v] * reads[r][c];
+            UNROLLED_FOR (int r = 0; r < rows; r++)
+                UNROLLED_FOR (int v = 0; v < vectors; v++) sums[r][v] += weights[v] * reads[r][c];
     }
 
     const i64 stride = args->groups * args->filters;
     const bool whole = kept_rows == rows && block->filters == vectors * LANES;
     ITEM spare[MAX_ROWS * MAX_VECTORS * LANES];
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < vectors; v++)
+    UNROLLED_FOR (int r = 0; r < rows; r++)
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
             ((Vector *)(whole ? output + r * stride : spare + r * vectors * LANES))[v] =
                 sums[r][v] + ((const Vector *)block->bias)[v];
     for (i64 r = 0; !whole && r < kept_rows; r++)
@@ -79,21 +55,20 @@ INLINE void multiply(const ConvolveArgs *args, const Block *block, ITEM *output,
 
 INLINE void sweep(const ConvolveArgs *args, const Block *block, i64 first, i64 end, const int rows,
                   const int vectors) {
-    Pixel pixel = {.image = first};
-    pixel.x = take_digit(&pixel.image, args->width.outputs);
-    pixel.y = take_digit(&pixel.image, args->height.outputs);
-    pixel.z = take_digit(&pixel.image, args->depth.outputs);
+    Pixel pixel = pixel_at(args, first);
     for (; first < end; first += rows) {
         const i64 kept = least(rows, end - first);
-        for (i64 r = 0; r < kept; r++) point(args, block, &pixel, block->reads + r, rows);
+        for (i64 r = 0; r < kept; r++, advance(args, &pixel))
+            point(args, block, &pixel, block->reads + r, rows);
         for (i64 r = kept; r < rows; r++)
             for (i64 tap = 0; tap < block->taps; tap++) block->reads[tap * rows + r] = block->zeros;
-        multiply(args, block, block->output + first * args->groups * args->filters, kept, rows, vectors);
+        multiply(args, block, block->output + first * args->groups * args->filters, kept, rows,
+                 vectors);
     }
 }
 
 /* One or two pixels, as in a dense layer on a small batch, get a tile of their own. */
-#define SWEEP(vectors)                                              \
+#define SWEEP(vectors)                                                          \
     (args->pixels > 2 ? sweep(args, &block, first, end, ROWS(vectors), vectors) \
                       : sweep(args, &block, first, end, 2, vectors))
 
@@ -111,7 +86,8 @@ void convolve(const void *arguments, void *const *operands, i64 chunk, void *scr
     memset(scratch, 0, (width + args->channels) * sizeof(ITEM));
     const Block block = {
         .data = (const ITEM *)operands[0] + group * args->channels,
-        .weights = (const ITEM *)operands[1] + (group * blocks + number) * taps * args->channels * width,
+        .weights =
+            (const ITEM *)operands[1] + (group * blocks + number) * taps * args->channels * width,
         .bias = bias,
         .output = (ITEM *)operands[3] + filter,
         .zeros = zeros,
@@ -121,10 +97,5 @@ void convolve(const void *arguments, void *const *operands, i64 chunk, void *scr
     };
     if (operands[2]) memcpy(bias, (const ITEM *)operands[2] + filter, block.filters * sizeof(ITEM));
 
-    if (args->vectors == 1) SWEEP(1);
-    else if (args->vectors == 2) SWEEP(2);
-#if VECTOR_REGISTERS == 32
-    else if (args->vectors == 3) SWEEP(3);
-    else SWEEP(4);
-#endif
+    WITH_CONSTANT(args->vectors, SWEEP);
 }

@@ -18,14 +18,14 @@ typedef struct {
 INLINE void transpose_square(uint32_t *to, i64 to_stride, const uint32_t *from, i64 from_stride) {
     enum { HALF = SQUARE * SQUARE / 2 };
     uint32_t decks[2][2 * HALF];
-    UNROLL for (int row = 0; row < SQUARE; row++)
+    UNROLLED_FOR (int row = 0; row < SQUARE; row++)
         memcpy(decks[0] + row * SQUARE, from + row * from_stride, SQUARE * sizeof *from);
-    UNROLL for (int round = 0; round < 4; round++)
+    UNROLLED_FOR (int round = 0; round < 4; round++)
         for (int i = 0; i < HALF; i++) {
             decks[~round & 1][2 * i] = decks[round & 1][i];
             decks[~round & 1][2 * i + 1] = decks[round & 1][HALF + i];
         }
-    UNROLL for (int row = 0; row < SQUARE; row++)
+    UNROLLED_FOR (int row = 0; row < SQUARE; row++)
         memcpy(to + row * to_stride, decks[0] + row * SQUARE, SQUARE * sizeof *to);
 }
 
@@ -52,16 +52,21 @@ INLINE void copy_items(char *restrict to, const char *restrict from, Step outer,
 }
 
 static void copy_tile(char *to, const char *from, Step rows, Step columns, i64 bytes) {
-    if (bytes == 4 && rows.from == 1 && columns.to == 1 && least(rows.size, columns.size) >= SQUARE) {
+    if (bytes == 4 && rows.from == 1 && columns.to == 1 &&
+        least(rows.size, columns.size) >= SQUARE) {
         transpose((uint32_t *)to, (const uint32_t *)from, rows, columns);
         return;
     }
     bool swap = columns.size < 8 && rows.size > columns.size; /* keep the inner loop long */
     Step outer = swap ? columns : rows, inner = swap ? rows : columns;
-    if (bytes == 4) copy_items(to, from, outer, inner, 4);
-    else if (bytes == 8) copy_items(to, from, outer, inner, 8);
-    else if (bytes == 2) copy_items(to, from, outer, inner, 2);
-    else copy_items(to, from, outer, inner, 1);
+    if (bytes == 4)
+        copy_items(to, from, outer, inner, 4);
+    else if (bytes == 8)
+        copy_items(to, from, outer, inner, 8);
+    else if (bytes == 2)
+        copy_items(to, from, outer, inner, 2);
+    else
+        copy_items(to, from, outer, inner, 1);
 }
 
 void copy(const void *block, void *const *operands, i64 chunk, void *scratch) {
@@ -77,7 +82,8 @@ void copy(const void *block, void *const *operands, i64 chunk, void *scratch) {
         i64 row = take_digit(&rest, divide_up(rows.size, args->tile_rows));
         row *= args->tile_rows;
         column *= args->tile_columns;
-        i64 from = row * rows.from + column * columns.from, to = row * rows.to + column * columns.to;
+        i64 from = row * rows.from + column * columns.from,
+            to = row * rows.to + column * columns.to;
         for (i64 axis = args->rank - 3; axis >= 0; axis--) {
             i64 position = take_digit(&rest, args->axes[axis].size);
             from += position * args->axes[axis].from;

@@ -29,10 +29,10 @@ typedef void Kernel(const void *args, void *const *operands, i64 chunk, void *sc
 /* The next loop's iterations are independent, though an output may be exactly an input. */
 #ifdef __clang__
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
-#define ROLLED _Pragma("clang loop unroll(disable)")
+#define ROLLED_FOR _Pragma("clang loop unroll(disable)") for
 #else
 #define INDEPENDENT _Pragma("GCC ivdep")
-#define ROLLED _Pragma("GCC unroll 1") /* so that a short loop is vectorised, not unrolled */
+#define ROLLED_FOR _Pragma("GCC unroll 1") for /* so that a short loop is vectorised, not unrolled */
 #endif
 
 #endif

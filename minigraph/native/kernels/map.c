@@ -1,7 +1,8 @@
 /* Drives a generated formula, which only ever sees dense runs of elements.
  *
  * An input that broadcasts is spread into scratch first, a tile at a time, and an output that is
- * added to or streamed goes through scratch. So a formula is one loop, whatever the shapes and requests.
+ * added to or streamed goes through scratch. So a formula is one loop, whatever the shapes and
+ * requests.
  */
 #include "kernel.h"
 #include "stream.h"
@@ -26,13 +27,18 @@ typedef struct {
     for (i64 i = 0; i < count; i++) ((Item *restrict)to)[i] = *(const Item *restrict)from
 
 INLINE void repeat(void *restrict to, const void *restrict from, i64 count, i64 item_bytes) {
-    if (item_bytes == 4) REPEAT(uint32_t);
-    else if (item_bytes == 8) REPEAT(uint64_t);
-    else if (item_bytes == 2) REPEAT(uint16_t);
-    else REPEAT(uint8_t);
+    if (item_bytes == 4)
+        REPEAT(uint32_t);
+    else if (item_bytes == 8)
+        REPEAT(uint64_t);
+    else if (item_bytes == 2)
+        REPEAT(uint16_t);
+    else
+        REPEAT(uint8_t);
 }
 
-/* Copy what a broadcast input holds at `count` positions from `first`. Its last stride is 0 or 1. */
+/* Copy what a broadcast input holds at `count` positions from `first`. Its last stride is 0 or 1.
+ */
 static void spread(char *to, const char *from, i64 item_bytes, i64 first, i64 count, i64 rank,
                    const i64 *shape, const i64 *strides) {
     i64 position[rank], offset = 0, last = rank - 1;
@@ -42,8 +48,10 @@ static void spread(char *to, const char *from, i64 item_bytes, i64 first, i64 co
     }
     while (count) {
         i64 run = least(count, shape[last] - position[last]);
-        if (strides[last]) memcpy(to, from + offset * item_bytes, run * item_bytes);
-        else repeat(to, from + offset * item_bytes, run, item_bytes);
+        if (strides[last])
+            memcpy(to, from + offset * item_bytes, run * item_bytes);
+        else
+            repeat(to, from + offset * item_bytes, run, item_bytes);
         to += run * item_bytes;
         count -= run;
         position[last] += run;
@@ -60,11 +68,16 @@ static void spread(char *to, const char *from, i64 item_bytes, i64 first, i64 co
     for (i64 i = 0; i < count; i++) ((Item *)total)[i] += ((const Item *)share)[i]
 
 static void add(void *restrict total, const void *restrict share, i64 count, Type type) {
-    if (type == F32) ADD_AS(f32);
-    else if (type == F64) ADD_AS(f64);
-    else if (type == I64) ADD_AS(uint64_t);
-    else if (type == I32) ADD_AS(uint32_t);
-    else if (type != F16) ADD_AS(uint8_t);
+    if (type == F32)
+        ADD_AS(f32);
+    else if (type == F64)
+        ADD_AS(f64);
+    else if (type == I64)
+        ADD_AS(uint64_t);
+    else if (type == I32)
+        ADD_AS(uint32_t);
+    else if (type != F16)
+        ADD_AS(uint8_t);
     else
         for (i64 i = 0; i < count; i++) {
             f16 *sum = (f16 *)total + i;

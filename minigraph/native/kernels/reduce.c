@@ -31,7 +31,7 @@ INLINE Total reduce_row(const ITEM *from, i64 count) {
         for (int lane = 0; lane < REDUCTION_LANES; lane++)
             lanes[lane] = combine(lanes[lane], from[i + lane]);
     for (int lane = 0; lane < count - i; lane++) lanes[lane] = combine(lanes[lane], from[i + lane]);
-    UNROLL for (int level = 1; level <= 5; level++)
+    UNROLLED_FOR (int level = 1; level <= 5; level++)
         for (int lane = 0, half = REDUCTION_LANES >> level; lane < half; lane++)
             lanes[lane] = combine(lanes[lane], lanes[lane + half]);
     return lanes[0];

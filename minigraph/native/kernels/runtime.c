@@ -14,7 +14,7 @@
 #include "kernel.h"
 
 enum {
-    SPIN_NANOSECONDS = 200 * 1000,        /* then an idle worker sleeps */
+    SPIN_NANOSECONDS = 200 * 1000,         /* then an idle worker sleeps */
     RETURN_NANOSECONDS = 50 * 1000 * 1000, /* then Python gets to see signals */
     THREAD_BITS = 12,
     PAGE = 4096,
@@ -124,7 +124,10 @@ static void run_job(Job job, int threads) {
     }
     work(0);
     for (i64 spins = 0; pool.finished < job.chunks; spins++)
-        if (spins < 4096) relax(); else sched_yield();
+        if (spins < 4096)
+            relax();
+        else
+            sched_yield();
     pool.busy = false;
 }
 

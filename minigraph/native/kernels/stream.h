@@ -36,7 +36,7 @@ INLINE void stream(char *to, const char *from, i64 bytes) {
     i64 at = least(-(uintptr_t)to % LINE, bytes);
     if (at) memcpy(to, from, at);
     for (; at + LINE <= bytes; at += LINE)
-        UNROLL for (int part = 0; part < LINE; part += VECTOR_BYTES)
+        UNROLLED_FOR (int part = 0; part < LINE; part += VECTOR_BYTES)
             stream_vector(to + at + part, from + at + part);
     if (at < bytes) memcpy(to + at, from + at, bytes - at);
 }

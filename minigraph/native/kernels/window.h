@@ -56,7 +56,8 @@ INLINE void pool_tap(Reals *result, Words *winner, Reals value, Word number) {
         uint16_t wins = __builtin_ia32_cmpps512_mask(best, best, EQUAL, 0xffff, NO_ROUNDING);
         wins = __builtin_ia32_cmpps512_mask(item, best, NOT_LESS_OR_EQUAL, wins, NO_ROUNDING);
         *result = (Reals)__builtin_ia32_blendmps_512_mask(best, item, wins);
-        *winner = (Words)__builtin_ia32_blendmd_512_mask((Ints)*winner, (int)number + (Ints){0}, wins);
+        *winner =
+            (Words)__builtin_ia32_blendmd_512_mask((Ints)*winner, (int)number + (Ints){0}, wins);
         return;
     }
 #endif

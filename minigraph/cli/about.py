@@ -1,0 +1,64 @@
+"""The commands that describe the installation: ops and info."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+import shlex
+import textwrap
+from typing import Any
+
+import numpy as np
+
+import minigraph as mx
+from minigraph.cli.arguments import add_command
+from minigraph.codegen import cache
+from minigraph.functions import describe
+from minigraph.graph.registry import OPERATORS, lookup
+from minigraph.passes.plan import format_bytes
+from minigraph.runtime.backend import backend_for
+
+
+def add_commands(commands: Any) -> None:
+    add_command(commands, ops).add_argument(
+        "name", nargs="?", help="an operator, or a symbol's JSON file"
+    )
+    add_command(commands, info)
+
+
+def ops(options: argparse.Namespace) -> None:
+    """List all the operators or those of a symbol file, or describe one."""
+    if options.name and not options.name.endswith(".json"):
+        operator = lookup(options.name)
+        names = [name for name, other in OPERATORS.items() if other is operator]
+        print(f"{', '.join(names)}\n\n{describe(operator)}")
+        return
+    names = [operator.name for operator in OPERATORS.values()]
+    if options.name:
+        names = [
+            op for _, op in mx.sym.load(options.name).to_networkx().nodes("op") if op in OPERATORS
+        ]
+    for name in sorted(set(names), key=str.lower):
+        words = (OPERATORS[name].__doc__ or "").partition("\n")[0]
+        print(f"{name:30}{names.count(name) if options.name else textwrap.shorten(words, 90)}")
+
+
+def info(options: argparse.Namespace) -> None:
+    """Show the back ends, compiler, cache, threads and devices."""
+    from minigraph.native.backend import NativeBackend, load
+
+    native, files = load(), list(cache.directory().glob("*.bin"))
+    compiler = "none"
+    if isinstance(native, NativeBackend):
+        compiler = f"{shlex.join(native.compiler.command)}, {8 * native.registers.size}-bit vectors"
+    gpus = [mx.gpu(number) for number in range(mx.context.num_gpus())]
+    available = dict.fromkeys(["numpy", native.name, *(backend_for(gpu).name for gpu in gpus)])
+    size = format_bytes(sum(path.stat().st_size for path in files))
+    print(
+        f"minigraph  {mx.__version__} (Python {platform.python_version()}, NumPy {np.__version__})"
+    )
+    print(f"back ends  {', '.join(available)}; the CPU uses {backend_for(mx.cpu()).name}")
+    print(f"compiler   {compiler}")
+    print(f"cache      {cache.directory()} ({len(files)} binaries, {size})")
+    print(f"threads    {native.count_threads()}")
+    print(f"devices    {', '.join(map(str, [mx.cpu(), *gpus]))}")

@@ -1,0 +1,36 @@
+"""What the commands share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+Command = Callable[[argparse.Namespace], None]
+
+
+def add_command(commands: Any, function: Command) -> argparse.ArgumentParser:
+    """Add the command that has this function's name and docstring."""
+    words = function.__doc__
+    parser: argparse.ArgumentParser = commands.add_parser(
+        function.__name__, help=words, description=words
+    )
+    parser.set_defaults(command=function)
+    return parser
+
+
+def add_named(
+    parser: argparse.ArgumentParser, flag: str, form: str, parse: Callable[[str], Any], words: str
+) -> None:
+    """Add a flag that takes NAME=VALUE, and may be given many times."""
+
+    def split(text: str) -> tuple[str, Any]:
+        name, _, value = text.partition("=")
+        try:
+            if name and value:
+                return name, parse(value)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form {form}")
+
+    parser.add_argument(flag, action="append", default=[], type=split, metavar=form, help=words)

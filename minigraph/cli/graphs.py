@@ -1,0 +1,120 @@
+"""The commands that examine a symbol file: plot, summary, plan and gradcheck."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import minigraph as mx
+from minigraph.base import MXNetError
+from minigraph.cli.arguments import add_command, add_named
+from minigraph.executor import Executor
+from minigraph.graph.attributes import parse_shape
+from minigraph.symbol.symbol import Symbol
+
+
+def add_commands(commands: Any) -> None:
+    parsers = {
+        command: add_command(commands, command) for command in (plot, summary, plan, gradcheck)
+    }
+    for parser in parsers.values():
+        parser.add_argument("symbol", help="a symbol's JSON file")
+        add_named(parser, "--shape", "NAME=1,3,224,224", parse_shape, "the shape of one input")
+    for parser in parsers[plot], parsers[plan]:
+        parser.add_argument("--train", action="store_true", help="bind with gradients")
+        for switch in "inplace", "reuse", "fusion":
+            parser.add_argument(
+                f"--no-{switch}", dest=switch, action="store_false", help=f"bind without {switch}"
+            )
+    parsers[plot].add_argument(
+        "--output", help="a .svg, .png, .pdf or .dot file; by default, print DOT"
+    )
+    parsers[plot].add_argument("--bound", action="store_true", help="draw the steps that would run")
+    parsers[plot].add_argument("--weights", action="store_true", help="draw the weights too")
+    parsers[plan].add_argument("--output", metavar="FILE.svg", help="also draw the plan")
+    parsers[gradcheck].add_argument(
+        "--samples", type=int, default=8, help="elements of each argument"
+    )
+    parsers[gradcheck].add_argument("--seed", type=int, default=0)
+
+
+def _bind(options: argparse.Namespace) -> Executor:
+    symbol, shapes = mx.sym.load(options.symbol), dict(options.shape)
+    symbol.infer_shape_partial(**shapes)  # to refuse a name that it does not have
+    learned = [
+        name
+        for name in symbol.list_arguments()
+        if name not in shapes and not name.endswith("label")
+    ]
+    requests = dict.fromkeys(learned or shapes, "write") if options.train else {}
+    switches = mx.BindOptions(inplace=options.inplace, reuse=options.reuse, fusion=options.fusion)
+    return symbol.simple_bind(mx.cpu(), requests, options=switches, **shapes)
+
+
+def plot(options: argparse.Namespace) -> None:
+    """Draw a network."""
+    import graphviz
+
+    hide = not options.weights
+    if options.bound or options.train:
+        dot = mx.viz.plot_executor(_bind(options), hide_weights=hide)
+    else:
+        dot = mx.viz.plot_network(
+            mx.sym.load(options.symbol), shape=dict(options.shape), hide_weights=hide
+        )
+    if not options.output:
+        print(dot.source, end="")
+        return
+    kind = Path(options.output).suffix[1:].lower()
+    if kind not in graphviz.FORMATS:
+        raise MXNetError(
+            f"{options.output} is not a kind of picture", "end it in .svg, .png or .pdf"
+        )
+    try:
+        picture = dot.source.encode() if kind in ("dot", "gv") else dot.pipe(kind)
+    except graphviz.ExecutableNotFound:
+        raise MXNetError(
+            "Graphviz's dot is not installed", "install it, or write a .dot file"
+        ) from None
+    Path(options.output).write_bytes(picture)
+
+
+def summary(options: argparse.Namespace) -> None:
+    """List a network's layers, with their shapes, parameters and FLOPs."""
+    mx.viz.print_summary(mx.sym.load(options.symbol), dict(options.shape))
+
+
+def plan(options: argparse.Namespace) -> None:
+    """Print a network's memory plan."""
+    memory_plan = _bind(options).memory_plan
+    if options.output:
+        mx.viz.plot_memory(memory_plan).save(options.output)
+    print(memory_plan)
+
+
+def gradcheck(options: argparse.Namespace) -> None:
+    """Check a network's gradients against finite differences, on random values."""
+    if options.samples < 1:
+        raise MXNetError("--samples must be at least 1")
+    whole, shapes = mx.sym.load(options.symbol), dict(options.shape)
+    whole.infer_shape_partial(**shapes)
+    # A loss's gradient is not the derivative of its output, so the check stops at its input.
+    symbol = Symbol([e.node.inputs[0] if e.node.op.is_loss else e for e in whole._outputs])
+    executor = symbol.simple_bind(mx.cpu(), "null", **shapes)
+    np.random.seed(options.seed)
+    args = {
+        name: np.random.standard_normal(array.shape)
+        / math.sqrt(1 if name in shapes else math.prod(array.shape[1:]))
+        for name, array in executor.arg_dict.items()
+    }
+    states = {
+        name: np.random.uniform(0.5, 1.5, array.shape) for name, array in executor.aux_dict.items()
+    }
+    mx.test_utils.check_numeric_gradient(
+        symbol, args, states, atol=1e-7, dtype=np.float64, samples=options.samples
+    )
+    print(f"The gradients of {len(args)} arguments agree with finite differences.")
