@@ -18,7 +18,7 @@
 #define UNROLLED_FOR _Pragma("unroll") for
 #elif defined(__clang__)
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED_FOR _Pragma("clang loop unroll(full) for")
+#define UNROLLED_FOR _Pragma("clang loop unroll(full)") for
 #else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED_FOR _Pragma("GCC unroll 32") for

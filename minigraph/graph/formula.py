@@ -42,12 +42,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
         for name in (
             *("add", "subtract", "multiply", "divide", "negative", "abs", "where"),
             *("less", "less_equal", "equal", "not_equal"),
-            *("exp", "expm1", "log", "log1p", "tanh", "sqrt", "cbrt", "floor", "trunc", "pow"),
+            *("exp", "expm1", "log", "log1p", "tanh", "sqrt", "cbrt", "floor", "trunc"),
         )
     },
     "and": np.logical_and,
     "or": np.logical_or,
     "not": np.logical_not,
+    # numpy.power takes a square root for an exponent of 0.5, which differs at -inf and -0.
+    "pow": lambda base, exponent: np.float_power(base, exponent).astype(base.dtype),
     "erf": _from_math(math.erf),
     "decay": lambda x: np.exp(-x),
     "softplus": lambda x: np.logaddexp(x, 0),

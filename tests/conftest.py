@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import minigraph as mx
+
+# Seeded, and without deadlines, since a first run compiles kernels.
+settings.register_profile("minigraph", deadline=None, derandomize=True, database=None)
+settings.load_profile("minigraph")
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    np.random.seed(0)
+    mx.random.seed(0)
+    with mx.name.NameManager():
+        yield
+
+
+@pytest.fixture(params=["native", "numpy"])
+def backend(request, monkeypatch):
+    monkeypatch.setenv("MINIGRAPH_CPU", request.param)
+    return request.param

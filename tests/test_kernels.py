@@ -1,0 +1,149 @@
+"""Native kernels against NumPy, at sizes that reach their vector bodies, tails, tiles and edges."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from support import FLOATS, array, assert_same_bits, bind, train_step, with_specials
+
+import minigraph as mx
+from minigraph.test_utils import environment
+
+x = mx.sym.Variable("x")
+LAYOUTS = {1: ["NCW", "NWC"], 2: ["NCHW", "NHWC"], 3: ["NCDHW", "NDHWC"]}
+
+
+def on_both(net, values, grad_req="write"):
+    results = []
+    for backend in "native", "numpy":
+        with environment("MINIGRAPH_CPU", backend):
+            results.append(train_step(bind(net, values, grad_req, poison=True)))
+    return results
+
+
+@st.composite
+def images(draw, channels):
+    rank = draw(st.sampled_from([1, 2, 2, 3]))
+    layout = draw(st.sampled_from(LAYOUTS[rank]))
+    sizes = [draw(st.integers(1, top)) for top in {1: [700], 2: [40, 90], 3: [5, 9, 40]}[rank]]
+    lead = [draw(st.integers(1, 2)), channels]
+    return layout, tuple([lead[0], *sizes, channels] if layout[-1] == "C" else lead + sizes)
+
+
+def per_axis(draw, layout, low, high):
+    return tuple(draw(st.integers(low, high)) for _ in layout[2:])
+
+
+@st.composite
+def poolings(draw):
+    layout, shape = draw(images(draw(st.sampled_from([1, 3, 16, 21, 64, 83]))))
+    net = mx.sym.Pooling(
+        x,
+        layout=layout,
+        pool_type=draw(st.sampled_from(["max", "avg"])),
+        kernel=per_axis(draw, layout, 1, 5),
+        stride=per_axis(draw, layout, 1, 3),
+        pad=per_axis(draw, layout, 0, 3),
+        pooling_convention=draw(st.sampled_from(["valid", "full"])),
+        count_include_pad=draw(st.booleans()),
+    )
+    assume_fits(net, shape)
+    return net, shape
+
+
+def assume_fits(net, shape):
+    try:
+        return net.infer_shape(x=shape)[0]
+    except mx.MXNetError:
+        return assume(False)
+
+
+@settings(max_examples=150)
+@given(poolings(), st.sampled_from(FLOATS), st.sampled_from(["write", "add"]))
+def test_pooling_has_the_bits_of_numpy(pooling, dtype, grad_req):
+    net, shape = pooling
+    assert_same_bits(*on_both(net, {"x": with_specials(shape, dtype, 0.02)}, grad_req))
+
+
+@pytest.mark.parametrize(
+    "shape, attrs",
+    [
+        ((1, 2, 40, 50), {"kernel": (17, 19), "stride": (1, 7)}),  # more taps than a byte numbers
+        ((1, 40, 50, 2), {"kernel": (17, 19), "stride": (1, 7), "layout": "NHWC"}),
+        ((1, 1, 9, 3000), {"kernel": (3, 3), "stride": (2, 2), "pad": (1, 1)}),  # tiles across
+        ((1, 3, 1200, 64), {"kernel": (3, 3), "stride": (2, 2), "pad": (1, 1), "layout": "NHWC"}),
+        ((4, 96, 112, 112), {"kernel": (3, 3), "stride": (2, 2), "pad": (1, 1)}),  # streamed
+        ((4, 112, 112, 96), {"kernel": (3, 3), "stride": (2, 2), "pad": (1, 1), "layout": "NHWC"}),
+    ],
+)
+def test_large_pooling(shape, attrs):
+    assert_same_bits(*on_both(mx.sym.Pooling(x, **attrs), {"x": with_specials(shape, "f4", 1e-4)}))
+
+
+@st.composite
+def convolutions(draw):
+    groups = draw(st.sampled_from([1, 1, 2, 3]))
+    layout, shape = draw(images(groups * draw(st.sampled_from([1, 3, 20]))))
+    net = mx.sym.Convolution(
+        x,
+        name="conv",
+        layout=layout,
+        num_group=groups,
+        num_filter=groups * draw(st.sampled_from([1, 10, 28, 48, 70])),
+        kernel=per_axis(draw, layout, 1, 3),
+        stride=per_axis(draw, layout, 1, 3),
+        pad=per_axis(draw, layout, 0, 2),
+        dilate=per_axis(draw, layout, 1, 2),
+    )
+    return net, dict(zip(net.list_arguments(), assume_fits(net, shape), strict=True))
+
+
+def whole_numbers(shapes, dtype):
+    """Their products and sums are exact, in any order."""
+    return {name: np.random.randint(-3, 4, shape).astype(dtype) for name, shape in shapes.items()}
+
+
+@settings(max_examples=100)
+@given(convolutions(), st.sampled_from(["float32", "float64"]))
+def test_convolution_and_its_gradients(convolution, dtype):
+    net, shapes = convolution
+    native, numpy = on_both(net, whole_numbers(shapes, dtype))
+    np.testing.assert_array_equal(native[0], numpy[0])
+    for found, wanted in zip(native[1:], numpy[1:], strict=True):
+        np.testing.assert_allclose(found, wanted, 0, 64 * np.finfo(dtype).eps * abs(wanted).max())
+
+
+@given(st.lists(st.sampled_from([1, 2, 3, 16, 17, 70]), min_size=1, max_size=3), st.data())
+def test_transposes_and_slices(shape, data):
+    values = np.random.randn(*shape).astype(data.draw(st.sampled_from([*FLOATS, "int8"])))
+    axes = data.draw(st.permutations(range(len(shape))))
+    moved = mx.nd.transpose(array(values, values.dtype), axes)
+    np.testing.assert_array_equal(moved.asnumpy(), values.transpose(axes))
+    net = mx.sym.slice_axis(x, axis=axes[0], begin=shape[axes[0]] // 2, end=None)
+    assert_same_bits(*on_both(net, {"x": values.astype("float32")}))
+
+
+@given(st.lists(st.sampled_from([1, 3, 10, 48, 1100]), min_size=1, max_size=3), st.data())
+def test_broadcasts(shape, data):
+    assume(np.prod(shape) < 1e6)
+    shapes = {name: [data.draw(st.sampled_from([size, 1])) for size in shape] for name in "xy"}
+    values = whole_numbers(shapes, data.draw(st.sampled_from(FLOATS)))
+    native, numpy = on_both(mx.sym.broadcast_mul(x, mx.sym.Variable("y")), values, "add")
+    np.testing.assert_array_equal(native[0], values["x"] * values["y"])
+    for found, wanted in zip(native, numpy, strict=True):
+        np.testing.assert_allclose(found, wanted, 4 * np.finfo(found.dtype).eps, 1e-11)
+
+
+def test_a_streamed_result_may_start_anywhere():
+    values = np.random.randn(4_300_000).astype("float32")
+    out = mx.nd.zeros(values.size + 2)
+    mx.nd.relu(array(values), out=out[1:-1])
+    np.testing.assert_array_equal(out.asnumpy(), np.pad(np.maximum(values, 0), 1))
+
+
+@pytest.mark.parametrize("shape, axis", [((3, 40000), 1), ((3000, 300), 0), ((5, 700, 3), 1)])
+def test_long_reductions(shape, axis):
+    values = np.random.randn(*shape).astype("float32") + 100
+    total = mx.nd.sum(array(values), axis).asnumpy()
+    np.testing.assert_allclose(total, values.sum(axis, dtype="float64"), 2e-7)
+    np.testing.assert_array_equal(mx.nd.min(array(values), axis).asnumpy(), values.min(axis))
