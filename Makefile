@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu test-cuda
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,20 @@ lint: $(READY)
 bench: $(READY) .peers/mxnet .peers/others
 	$(BIN)/python benchmarks/run.py --mxnet .peers/mxnet/bin/python \
 		--torch .peers/others/bin/python --onnxruntime .peers/others/bin/python $(ARGS)
+
+GPU_TESTS := env MX_CTX=gpu $(BIN)/python -m pytest -q -n 2 tests/gpu tests/reports
+
+# On a real GPU: its tests, and then its benchmark, beside PyTorch if that is in .venv.
+gpu: $(READY)
+	$(BIN)/pip install --quiet --editable '.[cuda]'
+	$(GPU_TESTS)
+	$(BIN)/python benchmarks/run.py --ctx gpu $(ARGS)
+
+# Without a GPU: the same tests through a stand-in driver, in both orders of threads.
+test-cuda: $(READY)
+	PYTHON=$(BIN)/python tests/hostcuda/setup
+	HOSTCUDA_REVERSE=0 tests/hostcuda/run $(GPU_TESTS)
+	HOSTCUDA_REVERSE=1 tests/hostcuda/run $(GPU_TESTS)
 
 $(READY): setup.cfg
 	$(PYTHON) -m venv .venv

@@ -43,9 +43,10 @@ class Case(NamedTuple):
         return _noise("head", self.output_shape)
 
     def bytes_moved(self) -> int:
-        """The least that must be read and written: each tensor once, and again as a gradient."""
+        """Each tensor once, and again as a gradient; an activation's backward reads one more."""
         once = 4 * int(np.prod(self.shapes["data"]) + np.prod(self.output_shape))
-        return 2 * once if self.gradients else once
+        saved = once // 2 if self.shapes["data"] == self.output_shape else 0
+        return 2 * once + saved if self.gradients else once
 
 
 def _literal(text: str) -> Any:

@@ -30,7 +30,7 @@ MALLOC = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=8589934592:glibc.m
 
 
 class Contender:
-    def __init__(self, name: str, python: str, threads: int) -> None:
+    def __init__(self, name: str, python: str, threads: int, ctx: str) -> None:
         self.name = name
         environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
         environment.update(OMP_NUM_THREADS=str(threads), MINIGRAPH_NUM_THREADS=str(threads))
@@ -38,7 +38,7 @@ class Contender:
         environment["PYTHONPATH"] = os.pathsep.join(
             filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")])
         )
-        command = [python, str(HERE / "worker.py"), name, str(threads)]
+        command = [python, str(HERE / "worker.py"), name, str(threads), ctx]
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, text=True, env=environment
@@ -86,8 +86,8 @@ def compare(label: str, our_path: str, their_path: str) -> None:
 
 def report(cases: list[Case], contenders: list[Contender], rounds: int, seconds: float) -> None:
     names = [each.name for each in contenders]
-    print(f"| case (ms) | {' | '.join(names)} | fastest peer / minigraph |")
-    print("|---" + "|--:" * (len(names) + 1) + "|")
+    print(f"| case (ms) | {' | '.join(names)} | fastest peer / minigraph | GB/s | of a copy's |")
+    print("|---" + "|--:" * (len(names) + 3) + "|")
     ratios = []
     for case in cases:
         times = measure(case, contenders, rounds, seconds)
@@ -95,7 +95,9 @@ def report(cases: list[Case], contenders: list[Contender], rounds: int, seconds:
         peers = [times[name] for name in PEERS if name in times]
         ratios += [min(peers) / times["minigraph"]] if peers else []
         ratio = f"{ratios[-1]:.2f}" if peers else ""
-        print(f"| {case.name} | {' | '.join(cells)} | {ratio} |", flush=True)
+        speed = f"{case.bytes_moved() / times['minigraph'] / 1e9:.0f}"
+        share = f"{times['copy'] / times['minigraph']:.0%}"
+        print(f"| {' | '.join([case.name, *cells, ratio, speed, share])} |", flush=True)
     if ratios:
         print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
 
@@ -107,10 +109,17 @@ def processor() -> str:
     return next(names, platform.machine())
 
 
+def graphics_card() -> str:
+    from minigraph.cuda.device import get_device
+
+    return get_device(0).name
+
+
 def main() -> None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="time the cases whose names contain this")
+    parser.add_argument("--ctx", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--threads", type=int, default=cores)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.1, help="the length of one turn")
@@ -120,17 +129,22 @@ def main() -> None:
         )
     options = parser.parse_args()
 
+    hardware = (
+        graphics_card() if options.ctx == "gpu" else f"{processor()}, {options.threads} threads"
+    )
     contenders = []
     try:
-        for name in ("minigraph", *PEERS, "copy"):
+        for name in ("minigraph", *(PEERS if options.ctx == "cpu" else ["torch"]), "copy"):
             contenders.append(
-                Contender(name, vars(options).get(name, sys.executable), options.threads)
+                Contender(
+                    name, vars(options).get(name, sys.executable), options.threads, options.ctx
+                )
             )
             if "missing" in contenders[-1].greeting:
                 print(f"Skipping {name}: {contenders[-1].greeting['missing']}")
                 contenders.pop().close()
         versions = ", ".join(f"{each.name} {each.greeting['version']}" for each in contenders)
-        print(f"{processor()}, {options.threads} threads; {versions}\n")
+        print(f"{hardware}; {versions}\n")
         cases = [case for case in operator_cases() if options.only in case.name]
         report(cases, contenders, options.rounds, options.seconds)
     finally:

@@ -26,7 +26,13 @@ def time_calls(run: Any, seconds: float) -> float:
     return float(np.median(times))
 
 
-def main(name: str, threads: int) -> None:
+def time_on_gpu(run: Any, gpu_seconds: Any, seconds: float) -> float:
+    """The mean time of calls that are queued back to back, so that launching overlaps running."""
+    count = min(int(seconds / max(gpu_seconds(run), 1e-6)) + 1, 200)
+    return float(gpu_seconds(lambda: [run() for _ in range(count)])) / count
+
+
+def main(name: str, threads: int, gpu: bool) -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints must not pass for an answer
     try:
@@ -40,11 +46,14 @@ def main(name: str, threads: int) -> None:
         request = json.loads(line)
         if "case" in request:
             del prepared
-            prepared = peer.prepare(Case(*request["case"]), threads)
+            prepared = peer.prepare(Case(*request["case"]), threads, gpu)
             if prepared:
                 prepared[0]()
                 np.savez(request["results"], *prepared[1]())
             answer: Any = prepared is not None
+        elif gpu:
+            assert prepared
+            answer = time_on_gpu(prepared[0], peer.gpu_seconds, request["seconds"])
         else:
             assert prepared
             answer = time_calls(prepared[0], request["seconds"])
@@ -52,4 +61,4 @@ def main(name: str, threads: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3] == "gpu")

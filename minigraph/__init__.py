@@ -54,7 +54,9 @@ def _load_native(ctx: Context) -> Backend:
 
 
 def _load_cuda(ctx: Context) -> Backend:
-    raise MXNetError(f"there is no back end for {ctx}", "use mx.cpu()")
+    from minigraph.cuda.backend import load
+
+    return load(ctx.device_id)
 
 
 LOADERS.update(native=_load_native, cuda=_load_cuda)

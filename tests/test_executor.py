@@ -84,7 +84,7 @@ def test_only_head_gradients_that_are_read_are_needed():
     net = S.Group([S.SoftmaxOutput(x, y), S.BlockGrad(x * 2), S.relu(y), S.exp(x, name="free")])
     executor = bind(net, values(x=[[0, 0]], y=[1]), {"x": "write"})
     executor.forward(is_train=True)
-    with pytest.raises(mx.MXNetError, match="'free_output'.* is not a loss"):
+    with pytest.raises(mx.MXNetError, match=r"'free_output'.* is not a loss"):
         executor.backward()
     executor.backward({"free_output": array([[10, 20]], "float64")})
     assert executor.grad_dict["x"].asnumpy().tolist() == [[10.5, 19.5]]

@@ -13,7 +13,8 @@ import minigraph as mx
 from minigraph.codegen.render import HEADERS
 from minigraph.native.compiler import KERNELS, Compiler
 
-RELU = "import minigraph as mx; print(mx.nd.relu(mx.nd.array([-1, 2])).asnumpy(), (mx.nd.ones(1) * 3).asscalar())"
+RELU = """import minigraph as mx
+print(mx.nd.relu(mx.nd.array([-1, 2])).asnumpy(), (mx.nd.ones(1) * 3).asscalar())"""
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="these flags are x86's")
 
 # Prints a digest of activations and pooling, having checked the contractions against NumPy.
@@ -119,7 +120,7 @@ def test_new_sizes_numbers_and_requests_compile_nothing(monkeypatch):
 
     monkeypatch.setenv("MINIGRAPH_CPU", "native")
     run(20, 0.5, "add")
-    monkeypatch.setattr(Compiler, "_open", lambda *args: pytest.fail("a new kernel was needed"))
+    monkeypatch.setattr(Compiler, "open", lambda *args: pytest.fail("a new kernel was needed"))
     assert run(33, 0.125, "write") == (1, 33, 15, 17)
 
 
@@ -160,5 +161,6 @@ def test_a_bad_setting_is_named(name, value, monkeypatch):
 
 
 def test_importing_and_running_loads_nothing_heavy():
-    script = f"{RELU}; import sys; print([m for m in ('networkx', 'graphviz', 'scipy', 'pycuda') if m in sys.modules])"
+    heavy = ("networkx", "graphviz", "scipy", "pycuda")
+    script = f"{RELU}; import sys; print([name for name in {heavy} if name in sys.modules])"
     assert python("-c", script).stdout.endswith("[]\n")

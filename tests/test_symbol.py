@@ -35,7 +35,8 @@ def test_automatic_names_are_mxnets():
     )
     net = S.SoftmaxOutput(S.LeakyReLU(S.Convolution(kernel=(1, 1), num_filter=1), act_type="prelu"))
     assert " ".join(net.list_arguments()) == (
-        "convolution0_data convolution0_weight convolution0_bias leakyrelu0_gamma softmaxoutput0_label"
+        "convolution0_data convolution0_weight convolution0_bias "
+        "leakyrelu0_gamma softmaxoutput0_label"
     )
     assert S.LeakyReLU(x, act_type="rrelu", name="r").list_outputs() == ["r_output", "r_mask"]
     with mx.name.Prefix("net_"):
@@ -120,7 +121,8 @@ def test_attributes_parse_from_values_and_strings(kernel, no_bias):
             lambda: S.FullyConnected(x, y, num_hidden=64, name="fc1").infer_shape(
                 x=(32, 784), y=(64, 100)
             ),
-            r"node 'fc1' \(FullyConnected\): weight \('y'\) has shape \(64, 100\), but must have \(64, 784\)",
+            r"node 'fc1' \(FullyConnected\): weight \('y'\) has shape \(64, 100\), "
+            r"but must have \(64, 784\)",
         ),
     ],
 )

@@ -1,7 +1,8 @@
-"""Each module has VERSION and `prepare(case, threads)`.
+"""Each module has VERSION and `prepare(case, threads, gpu)`.
 
 That returns None for a case that the peer cannot run. Otherwise it returns a function that runs
-the case to its end, and one that gives the output and then the gradients as NumPy arrays.
+the case to its end, and one that gives the output and then the gradients as NumPy arrays. On a GPU
+the first only queues the work, and the module's `gpu_seconds(run)` times it with CUDA events.
 """
 
 from collections.abc import Callable

@@ -1,11 +1,26 @@
+from collections.abc import Callable
+
 from cases import Case
 
 import minigraph
+from minigraph.cuda.device import get_device
 from peers import Prepared
 from peers.symbolic import prepare_symbolic
 
 VERSION = minigraph.__version__
 
 
-def prepare(case: Case, threads: int) -> Prepared:
-    return prepare_symbolic(minigraph, case)
+def prepare(case: Case, threads: int, gpu: bool) -> Prepared:
+    return prepare_symbolic(minigraph, case, gpu)
+
+
+def gpu_seconds(run: Callable[[], object]) -> float:
+    device = get_device(0)
+    with device as driver:
+        start, end = driver.Event(), driver.Event()
+        start.record(device.stream)
+        run()
+        end.record(device.stream).synchronize()
+        seconds: float = end.time_since(start) / 1e3
+        del start, end  # while their context is current
+    return seconds

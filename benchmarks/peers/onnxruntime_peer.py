@@ -40,8 +40,8 @@ def nodes_for(layer: Layer) -> list[Any]:
     ]
 
 
-def prepare(case: Case, threads: int) -> Prepared | None:
-    if case.gradients:
+def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
+    if case.gradients or gpu:
         return None
     layers = list(case.layers())
     graph = helper.make_graph(

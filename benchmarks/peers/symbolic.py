@@ -9,19 +9,21 @@ from cases import Case
 from peers import Prepared
 
 
-def prepare_symbolic(mx: Any, case: Case) -> Prepared:
+def prepare_symbolic(mx: Any, case: Case, gpu: bool) -> Prepared:
+    ctx = mx.gpu() if gpu else mx.cpu()
     requests = {name: "write" if name in case.gradients else "null" for name in case.shapes}
     shapes = {name: tuple(shape) for name, shape in case.shapes.items()}
-    executor = mx.sym.load_json(case.symbol).simple_bind(mx.cpu(), grad_req=requests, **shapes)
+    executor = mx.sym.load_json(case.symbol).simple_bind(ctx, grad_req=requests, **shapes)
     for name, value in case.values().items():
         {**executor.arg_dict, **executor.aux_dict}[name][:] = value
-    heads = [mx.nd.array(case.head())]
+    heads = [mx.nd.array(case.head(), ctx)]
 
     def run() -> None:
         executor.forward(is_train=bool(case.gradients))
         if case.gradients:
             executor.backward(heads)
-        mx.nd.waitall()
+        if not gpu:
+            mx.nd.waitall()
 
     def results() -> list[Any]:
         arrays = [executor.outputs[0], *(executor.grad_dict[name] for name in case.gradients)]

@@ -31,11 +31,16 @@ def apply(layer: Layer, x: Any) -> Any:
     return ACTIVATIONS[attrs["act_type"]](x)
 
 
-def prepare(case: Case, threads: int) -> Prepared:
+def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
+    if gpu and not torch.cuda.is_available():
+        return None
+    device = "cuda" if gpu else "cpu"
     torch.set_num_threads(threads)
     (layer,) = case.layers()
     last = layer.attrs.get("layout") == "NHWC"
-    data, head = (torch.tensor(array) for array in (case.values()["data"], case.head()))
+    data, head = (
+        torch.tensor(array, device=device) for array in (case.values()["data"], case.head())
+    )
     if last:
         data, head = data.permute(0, 3, 1, 2), head.permute(0, 3, 1, 2)
     data.requires_grad_(bool(case.gradients))
@@ -47,4 +52,13 @@ def prepare(case: Case, threads: int) -> Prepared:
         if case.gradients:
             tensors.extend(torch.autograd.grad(tensors[0], data, head))
 
-    return run, lambda: [(t.permute(0, 2, 3, 1) if last else t).detach().numpy() for t in tensors]
+    return run, lambda: [(t.permute(0, 2, 3, 1) if last else t).numpy(force=True) for t in tensors]
+
+
+def gpu_seconds(run: Any) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    run()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3

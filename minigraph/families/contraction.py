@@ -29,7 +29,7 @@ from minigraph.families.sweep import (
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Array, Op, Output
-from minigraph.graph.spec import TensorSpec
+from minigraph.graph.spec import TensorSpec, divide_up
 
 
 @dataclass(frozen=True)
@@ -162,3 +162,18 @@ class ConvolveWeight(Contraction):
         transposed = self._by_group(head).swapaxes(1, 2)
         each_tap = [transposed @ read for read in self._shifted(data)]
         outputs[0].store(np.stack(each_tap, axis=-1).reshape(outputs[0].array.shape))
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightParts(Contraction):
+    """`ConvolveWeight` for each run of so many pixels, which gives small weights parallel work."""
+
+    pixels: int
+
+    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
+        (whole,) = ConvolveWeight(self.sweep, self.groups).result_specs(inputs)
+        parts = divide_up(math.prod(inputs[1].shape[:-1]), self.pixels)
+        return [TensorSpec((parts, *whole.shape), whole.dtype)]
+
+    def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
+        return 2 * inputs[1].size * math.prod(outputs[0].shape[2:])

@@ -11,7 +11,7 @@ import numpy as np
 
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Array, Op, Output
+from minigraph.graph.op import Array, Op, Output, Shapes
 from minigraph.graph.spec import Shape, TensorSpec, dense_strides
 
 
@@ -63,17 +63,24 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Copy(Op):
-    """Assemble a tensor from pieces that do not overlap. What they leave out is `fill`."""
+    """Assemble a tensor from pieces that do not overlap. What they leave out is `fill`.
+
+    With no `fill` it is left as it was, which is how part of an array is assigned.
+    """
 
     accumulates = False
 
     shape: Shape
     pieces: tuple[Piece, ...]
-    fill: float = 0.0
+    fill: float | None = 0.0
 
     @property
     def has_gaps(self) -> bool:
-        return sum(math.prod(piece.target.shape) for piece in self.pieces) < math.prod(self.shape)
+        covered = sum(math.prod(piece.target.shape) for piece in self.pieces)
+        return self.fill is not None and covered < math.prod(self.shape)
+
+    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
+        return [], [self.shape]
 
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
         return [TensorSpec(self.shape, inputs[0].dtype)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from minigraph.base import MXNetError
 from minigraph.graph.node import Entry, Node
-from minigraph.graph.op import Array, Dispatch, Op, Output
+from minigraph.graph.op import Array, Dispatch, Op
 from minigraph.graph.sparse import SparseValue, convert_storage
 from minigraph.graph.spec import Shape, StorageType, TensorSpec
 
@@ -76,8 +76,8 @@ class CastStorage(Op):
             raise MXNetError(f"csr storage needs two dimensions, not shape {inputs[0].shape}")
         return [TensorSpec(inputs[0].shape, inputs[0].dtype)]
 
-    def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
-        outputs[0].store(inputs[0])
+    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+        return inputs if inputs[0].spec.stype == self.stype else None
 
     def compute_ex(self, inputs: Sequence[Array | SparseValue]) -> Sequence[Array | SparseValue]:
         return [convert_storage(inputs[0], self.stype)]

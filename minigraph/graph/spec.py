@@ -47,6 +47,10 @@ def format_shape(shape: Shape) -> str:
     return "x".join(str(size or "?") for size in shape)
 
 
+def divide_up(count: int, size: int) -> int:
+    return -(-count // size)
+
+
 def is_known(shape: PartialShape) -> bool:
     return shape is not None and 0 not in shape
 

@@ -13,28 +13,27 @@ from pathlib import Path
 from typing import Any
 
 from minigraph.base import MXNetError
+from minigraph.codegen.loader import Kernel
 from minigraph.families.copy import Copy
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
 from minigraph.families.window import Pool, Unpool
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Req
-from minigraph.native.compiler import Compiler, Kernel, address_of
+from minigraph.native.compiler import Compiler
 from minigraph.native.convolution import (
     PackedConvolve,
     PackWeights,
     Registers,
-    WeightParts,
+    TiledWeightParts,
     convolve_launches,
     lower_contraction,
     weight_launches,
 )
-from minigraph.native.launch import Launch
+from minigraph.native.launch import Launch, runtime_function
 from minigraph.native.maps import copy_launches, map_launches, reduce_launches
 from minigraph.native.windows import window_launches
 from minigraph.runtime.backend import NUMPY, Backend, Code, Frame, Runner, Step
-
-_RUNTIME = Kernel("".join(f'#include "{name}.c"\n' for name in ("runtime", "map", "copy")), "")
 
 _LAUNCHES: dict[type[Op], Callable[[Any, Step], Iterator[Launch]]] = {
     Map: map_launches,
@@ -44,7 +43,7 @@ _LAUNCHES: dict[type[Op], Callable[[Any, Step], Iterator[Launch]]] = {
     Pool: window_launches,
     Unpool: window_launches,
     PackedConvolve: convolve_launches,
-    WeightParts: weight_launches,
+    TiledWeightParts: weight_launches,
 }
 
 
@@ -53,13 +52,11 @@ class NativeBackend(Backend):
 
     def __init__(self) -> None:
         self.compiler = Compiler()
-        library = self.compiler.library(_RUNTIME)
-        self.built_in = {name: address_of(library, name) for name in ("map", "copy")}
-        self.registers = Registers(library.vector_registers(), library.vector_bytes())
+        names = "run_launches", "vector_registers", "vector_bytes"
+        run, *facts = self.compiler.load([runtime_function(name) for name in names]).values()
         pointer, number = ctypes.c_void_p, ctypes.c_int64
-        self.run_launches = library.run_launches
-        self.run_launches.argtypes = [pointer, number, number, pointer, number]
-        self.run_launches.restype = number
+        self.run_launches = ctypes.CFUNCTYPE(number, pointer, number, number, pointer, number)(run)
+        self.registers = Registers(*(ctypes.CFUNCTYPE(number)(fact)() for fact in facts))
 
     def lower(self, node: Node) -> Sequence[Entry] | None:
         return lower_contraction(node, self.registers)
@@ -87,7 +84,7 @@ class _NativeCode(Code):
             self._starts.append(len(launches))
 
         kernels = [x for each in launches for x in (each.kernel, *each.args) if type(x) is Kernel]
-        addresses: dict[Any, int] = {**backend.built_in, **backend.compiler.load(kernels)}
+        addresses = backend.compiler.load(kernels)
         # The table points into `_fields`, which has each launch's arguments and then its operands.
         self._fields, self._table = array.array("q"), array.array("q")
         for launch in launches:

@@ -8,16 +8,22 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from minigraph.base import DType
+from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type
-from minigraph.families.contraction import Contraction, Convolve, ConvolveData, ConvolveWeight
+from minigraph.families.contraction import (
+    Contraction,
+    Convolve,
+    ConvolveData,
+    ConvolveWeight,
+    WeightParts,
+)
 from minigraph.families.copy import Copy, Piece, Region
 from minigraph.families.reduce import sum_to
 from minigraph.families.sweep import as_three_axes, count_taps, output_sizes
 from minigraph.graph.build import apply
 from minigraph.graph.node import Entry, Node
-from minigraph.graph.spec import TensorSpec
-from minigraph.native.compiler import Kernel
-from minigraph.native.launch import Launch, divide_up
+from minigraph.graph.spec import TensorSpec, divide_up
+from minigraph.native.launch import Launch
 from minigraph.runtime.backend import Step
 
 _CHUNK_MULTIPLIES = 1 << 21
@@ -45,20 +51,9 @@ class PackedConvolve(Contraction):
 
 
 @dataclass(frozen=True, kw_only=True)
-class WeightParts(Contraction):
-    """`ConvolveWeight`, for each run of so many pixels."""
-
-    pixels: int
+class TiledWeightParts(WeightParts):
     vectors: int
     width: int
-
-    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
-        (whole,) = ConvolveWeight(self.sweep, self.groups).result_specs(inputs)
-        parts = divide_up(math.prod(inputs[1].shape[:-1]), self.pixels)
-        return [TensorSpec((parts, *whole.shape), whole.dtype)]
-
-    def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
-        return 2 * inputs[1].size * math.prod(outputs[0].shape[2:])
 
 
 class Registers(NamedTuple):
@@ -96,7 +91,7 @@ def _in_parts(
         _LEAST_CHUNKS, op.groups * divide_up(filters, width) * divide_up(patch, _STRETCH)
     )
     pixels = max(divide_up(math.prod(inputs[1].shape[:-1]), parts), 16 * _BATCH)
-    partial = WeightParts(op.sweep, op.groups, pixels=pixels, vectors=vectors, width=width)
+    partial = TiledWeightParts(op.sweep, op.groups, pixels=pixels, vectors=vectors, width=width)
     return sum_to(apply(partial, *inputs), spec.shape, spec.dtype)
 
 
@@ -137,7 +132,7 @@ def convolve_launches(op: PackedConvolve, step: Step) -> Iterator[Launch]:
     yield Launch(kernel, args, operands, blocks * op.groups * divide_up(pixels, each), scratch)
 
 
-def weight_launches(op: WeightParts, step: Step) -> Iterator[Launch]:
+def weight_launches(op: TiledWeightParts, step: Step) -> Iterator[Launch]:
     data, head = (operand.spec for operand in step.inputs)
     parts, _, channels, *_ = step.outputs[0].spec.shape
     filters = head.shape[-1] // op.groups

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from minigraph.codegen.loader import Kernel
 from minigraph.graph.op import Req
-from minigraph.native.compiler import Kernel
+from minigraph.graph.spec import divide_up
 from minigraph.runtime.backend import Operand
 
 # Enough work to dwarf the cost of claiming it, and little enough to share out evenly.
@@ -18,15 +19,16 @@ _STREAMED_BYTES = 16 << 20
 class Launch(NamedTuple):
     """`args` are the 8-byte fields of the kernel's struct. A `Kernel` there is its address."""
 
-    kernel: Kernel | str  # a name, for one that is part of the runtime
+    kernel: Kernel
     args: Sequence[int | Kernel]
     operands: Sequence[Operand | None]
     chunks: int
     scratch_bytes: int = 0
 
 
-def divide_up(count: int, size: int) -> int:
-    return -(-count // size)
+def runtime_function(name: str) -> Kernel:
+    """A function of the one library that every program needs."""
+    return Kernel('#include "runtime.c"\n#include "map.c"\n#include "copy.c"\n', name)
 
 
 def share_out(tiles: int, tile_elements: int) -> tuple[int, int]:

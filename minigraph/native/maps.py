@@ -10,15 +10,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from minigraph.base import DTYPES
+from minigraph.codegen.copies import Transfer, transfers
+from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type, input_types, output_types, render
-from minigraph.families.copy import Copy, Region, broadcast_strides, merge_axes
+from minigraph.families.copy import Copy, broadcast_strides, merge_axes
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
-from minigraph.graph.formula import Formula, convert
+from minigraph.graph.formula import Formula
 from minigraph.graph.op import Req
-from minigraph.native.compiler import Kernel
-from minigraph.native.launch import CHUNK_ELEMENTS, Launch, divide_up, share_out, worth_streaming
-from minigraph.runtime.backend import Operand, Step
+from minigraph.graph.spec import divide_up
+from minigraph.native.launch import (
+    CHUNK_ELEMENTS,
+    Launch,
+    runtime_function,
+    share_out,
+    worth_streaming,
+)
+from minigraph.runtime.backend import Step
 
 _TILE_ELEMENTS = 1024  # of a map's staged operands, which should stay in the first-level cache
 _STREAMED_TILE_ELEMENTS = 384
@@ -87,30 +95,15 @@ def map_launches(op: Map, step: Step) -> Iterator[Launch]:
         args += [access, DTYPES.index(operand.spec.dtype), operand.spec.dtype.itemsize]
     args += [*shape, *(stride for each in strides for stride in each)]
     args += np.frombuffer(op.constants, np.int64).tolist()
-    yield Launch("map", args, operands, divide_up(size, chunk), scratch)
+    yield Launch(runtime_function("map"), args, operands, divide_up(size, chunk), scratch)
 
 
 def copy_launches(op: Copy, step: Step) -> Iterator[Launch]:
-    (output,) = step.outputs
-    if op.has_gaps:
-        size, item = output.spec.size, convert(op.fill, output.spec.dtype).tobytes()
-        fill = int(np.frombuffer(item.ljust(8, b"\0"), np.int64)[0])
-        yield _copy_launch(None, Region((size,), (0,)), output, Region.whole((size,)), fill)
-    for operand, source, target in op.pieces:
-        if math.prod(target.shape):
-            yield _copy_launch(step.inputs[operand], source, output, target, 0)
+    return map(_copy_launch, transfers(op, step))
 
 
-def _copy_launch(
-    origin: Operand | None, source: Region, output: Operand, target: Region, fill: int
-) -> Launch:
-    order = sorted(range(len(target.shape)), key=lambda axis: -abs(target.strides[axis]))
-    source, target = source.permuted(order), target.permuted(order)
-    shape, (reads, writes) = merge_axes(target.shape, [source.strides, target.strides])
-    axes = [(1, 0, 0), *zip(shape, reads, writes, strict=True)]
-    transposes = reads[-1] != 1 and 1 in reads
-    if transposes:  # the plane is the two axes that are contiguous on one side each
-        axes.insert(-1, axes.pop(1 + reads.index(1)))
+def _copy_launch(transfer: Transfer) -> Launch:
+    source, target, axes, transposes, fill = transfer
     height, width = axes[-2][0], axes[-1][0]
     area = 64 * 64
     columns = min(width, max(64, area // height) if transposes else area)
@@ -118,13 +111,9 @@ def _copy_launch(
     tiles = math.prod(size for size, _, _ in axes[:-2])
     tiles *= divide_up(height, rows) * divide_up(width, columns)
     each, chunks = share_out(tiles, rows * columns)
-    item = output.spec.dtype.itemsize
-    args = [item, rows, columns, tiles, each, fill, len(axes), *(n for axis in axes for n in axis)]
-    operands = [
-        origin and origin._replace(offset=origin.offset + source.offset * item),
-        output._replace(offset=output.offset + target.offset * item),
-    ]
-    return Launch("copy", args, operands, chunks)
+    args = [target.spec.dtype.itemsize, rows, columns, tiles, each, fill, len(axes)]
+    args += [number for axis in axes for number in axis]
+    return Launch(runtime_function("copy"), args, [source, target], chunks)
 
 
 def reduce_launches(op: Reduce, step: Step) -> Iterator[Launch]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type
 from minigraph.families.sweep import Sweep, as_three_axes, count_taps, input_sizes, output_sizes
 from minigraph.families.window import Unpool, Window
 from minigraph.graph.op import Req
-from minigraph.native.compiler import Kernel
-from minigraph.native.launch import Launch, divide_up, share_out, worth_streaming
+from minigraph.graph.spec import divide_up
+from minigraph.native.launch import Launch, share_out, worth_streaming
 from minigraph.runtime.backend import Step
 
 _TAP_BYTES = 24  # at least sizeof(Tap)

@@ -51,8 +51,3 @@ def basic_part(shape: Shape, key: Key) -> Region | None:
         else:
             raise IndexError(f"index {item} is out of range for an axis of size {size}")
     return Region(tuple(sizes), tuple(strides), offset if all(sizes) else 0)
-
-
-def contiguous_part(shape: Shape, key: Key) -> Region | None:
-    part = basic_part(shape, key)
-    return part if part and part.is_contiguous else None

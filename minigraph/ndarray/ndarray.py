@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from minigraph.arithmetic import Arithmetic
-from minigraph.base import MXNetError, as_dtype
+from minigraph.base import DType, MXNetError, as_dtype
+from minigraph.families.copy import Copy, Piece, Region, broadcast_strides
 from minigraph.functions import Api, configure, make_function
 from minigraph.graph.attributes import parse_shape
 from minigraph.graph.formula import convert
@@ -16,7 +17,7 @@ from minigraph.graph.op import Array, Op
 from minigraph.graph.registry import lookup
 from minigraph.graph.sparse import SparseValue
 from minigraph.graph.spec import Shape, StorageType, TensorSpec
-from minigraph.ndarray.indexing import contiguous_part, plain_key
+from minigraph.ndarray.indexing import basic_part, plain_key
 from minigraph.ops.reshape import resolve_shape
 from minigraph.runtime.backend import allocate, synchronize
 from minigraph.runtime.context import Context, as_context, require_one_device
@@ -91,6 +92,21 @@ class NDArray(Arithmetic):
         tensor.storage.shared = True
         return tensor.read().__dlpack__(**options)
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not self._is_on_gpu:
+            raise AttributeError("only a dense array on a GPU has a CUDA array interface")
+        tensor = self._tensor
+        tensor.storage.shared = True
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": tensor.spec.dtype.str,
+            "data": (tensor.address if self.size else 0, False),
+            "strides": None,
+            "stream": tensor.storage.stream,
+        }
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return (2, self.context.device_id) if self.context.device_type == "gpu" else (1, 0)
 
@@ -147,28 +163,52 @@ class NDArray(Arithmetic):
     def __getitem__(self, key: Any) -> NDArray:
         """A view if the elements are contiguous, else a copy. One element has the shape (1,)."""
         key = plain_key(key)
-        if part := contiguous_part(self.shape, key):
+        part = basic_part(self.shape, key)
+        if part and (part.is_contiguous or not all(part.shape)):
             return self._view(part.shape or (1,) * bool(self.shape), part.offset)
+        if part and self._is_on_gpu:
+            piece = Piece(0, part, Region.whole(part.shape))
+            return NDArray(invoke(Copy(part.shape, (piece,)), [self._tensor], self.context)[0])
         return from_host(np.atleast_1d(self._tensor.read()[key]), self.context)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         key, tensor = plain_key(key), self._tensor
-        part = contiguous_part(self.shape, key)
-        if part and part.shape != self.shape:
-            tensor = self._view(part.shape, part.offset)._tensor
-        if part and isinstance(value, NDArray) and value.shape == part.shape:
-            copy_tensor(value._tensor, tensor)
+        part = basic_part(self.shape, key)
+        if part and not all(part.shape):
             return
-        values = value._tensor.read() if isinstance(value, NDArray) else _numbers(value)
-        with np.errstate(all="ignore"):
-            values = convert(values, tensor.spec.dtype)
-        values = values.reshape(()) if values.size == 1 else values
-        if part:
-            tensor.write(values)
+        contiguous = part is not None and part.is_contiguous
+        if part and contiguous and part.shape != self.shape:
+            tensor = self._view(part.shape, part.offset)._tensor
+        if part and contiguous and isinstance(value, NDArray) and value.shape == part.shape:
+            copy_tensor(value._tensor, tensor)
+        elif part and self._is_on_gpu and (isinstance(value, NDArray) or not contiguous):
+            self._place(part, value)
+        elif contiguous:
+            tensor.write(_as_values(value, tensor.spec.dtype))
         else:
             whole = tensor.read()
-            whole[key] = values
+            whole[key] = _as_values(value, tensor.spec.dtype)
             tensor.write(whole)
+
+    @property
+    def _is_on_gpu(self) -> bool:
+        return self.context.device_type == "gpu" and self.stype == "default"
+
+    def _place(self, part: Region, value: Any) -> None:
+        """Assign on the device. The value is copied first, as it may be part of this array."""
+        dtype = self._tensor.spec.dtype
+        if isinstance(value, NDArray):
+            source = allocate(self.context, TensorSpec(value.shape, dtype))
+            copy_tensor(value._tensor, source)
+        else:
+            source = from_host(_as_values(value, dtype), self.context)._tensor
+        shape = source.spec.shape
+        while len(shape) > len(part.shape) and shape[0] == 1:
+            shape = shape[1:]
+        if np.broadcast_shapes(shape, part.shape) != part.shape:
+            raise ValueError(f"shape {source.spec.shape} cannot be assigned to shape {part.shape}")
+        piece = Piece(0, Region(part.shape, broadcast_strides(shape, part.shape)), part)
+        invoke(Copy(self.shape, (piece,), None), [source], self.context, [self._tensor])
 
     def __len__(self) -> int:
         if not self.shape:
@@ -227,13 +267,13 @@ def from_host(values: Array | SparseValue, ctx: Context) -> NDArray:
     return NDArray(tensor)
 
 
-def _numbers(value: Any) -> Array:
-    values = np.asarray(value)
+def _as_values(value: Any, dtype: DType) -> Array:
+    """What is being assigned, on the host and in the array's type."""
+    values = value._tensor.read() if isinstance(value, NDArray) else np.asarray(value)
     if values.dtype.kind not in "biuf":
-        raise TypeError(
-            f"an NDArray holds real numbers, not {values.dtype} ({type(value).__name__})"
-        )
-    return values
+        raise TypeError(f"an NDArray holds real numbers, not {values.dtype}")
+    with np.errstate(all="ignore"):
+        return convert(values.reshape(()) if values.size == 1 else values, dtype)
 
 
 def _apply(

@@ -136,8 +136,9 @@ def allocate(ctx: Context, spec: TensorSpec) -> Tensor:
     """A dense tensor with arbitrary contents, or a sparse one of zeros."""
     if spec.stype != "default":
         return SparseTensor(ctx, SparseValue.zeros(spec.stype, spec.shape, spec.dtype))
-    owner = backend_for(ctx) if ctx.device_type == "gpu" else NUMPY
-    return Tensor(owner.allocate(ctx, spec.nbytes), spec)
+    if ctx.device_type == "gpu":
+        return Tensor(backend_for(ctx).allocate(ctx, spec.nbytes), spec)
+    return Tensor(Storage.on_host(ctx, spec.nbytes), spec)
 
 
 def run_on_host(step: Step, frame: Frame) -> None:

@@ -44,6 +44,11 @@ class Storage:
         skip = -address % ALIGNMENT
         return cls(ctx, address + skip, block[skip:])
 
+    @property
+    def stream(self) -> int | None:
+        """The device's queue that another library must wait for before it reads."""
+        return None
+
     def read(self, offset: int, spec: TensorSpec) -> Array:
         """The values on the host: a view if they are there already."""
         return np.ndarray(spec.shape, spec.dtype, self.host, offset)

@@ -1,0 +1,172 @@
+"""CUDA kernels against the native ones, and against MXNet's recorded results."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from conformance import check
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import FLOATS, array, assert_same_bits, bind, train_step, with_specials
+from test_conformance import CASES
+from test_kernels import convolutions, poolings, whole_numbers
+
+import minigraph as mx
+from minigraph.codegen.render import HEADERS
+from minigraph.cuda.backend import launches_for
+from minigraph.cuda.compiler import FLAGS, KERNELS, find_nvcc
+from minigraph.runtime.backend import backend_for
+from minigraph.test_utils import environment
+
+S = mx.sym
+x = S.Variable("x")
+pytestmark = pytest.mark.filterwarnings("error:.*runs on the host")
+
+ACTIVATIONS = [
+    *(
+        lambda x, k=k: S.Activation(x, k)
+        for k in ("relu", "sigmoid", "tanh", "softrelu", "softsign")
+    ),
+    *(
+        lambda x, k=k: S.LeakyReLU(x, act_type=k)[0]
+        for k in ("leaky", "prelu", "rrelu", "elu", "selu", "gelu")
+    ),
+    *(
+        lambda x, k=k, s=s: S.LeakyReLU(x, act_type=k, slope=s)
+        for k in ("leaky", "elu")
+        for s in (0, -1)
+    ),
+]
+POOLINGS = [
+    lambda x, kind=kind, p=p, layout=layout, window=window: S.Pooling(
+        x, pool_type=kind, p_value=p, layout=layout, **window
+    )
+    for kind, p in (("max", 1), ("avg", 1), ("sum", 1), ("lp", 1), ("lp", 2), ("lp", 3))
+    for layout in ("NCHW", "NHWC")
+    for window in ({"kernel": (3, 3), "stride": (2, 2), "pad": (1, 1)}, {"global_pool": True})
+]
+
+
+def side_by_side(makers):
+    """Each has an input of its own, so that no gradient hides another."""
+    return S.Group([make(S.Variable(f"x{number}")) for number, make in enumerate(makers)])
+
+
+def values_for(net, shape, dtype, share):
+    inputs = {name: shape for name in net.list_arguments() if name.startswith("x")}
+    shapes = zip(net.list_arguments(), net.infer_shape(**inputs)[0], strict=True)
+    return {
+        name: with_specials(each, dtype, share, seed) for seed, (name, each) in enumerate(shapes)
+    }
+
+
+def run_on(ctx, net, values, grad_req="write", threads="2"):
+    mx.random.seed(0)
+    with environment({"MINIGRAPH_CPU": "native", "MINIGRAPH_NUM_THREADS": threads}):
+        return train_step(bind(net, values, grad_req, ctx))
+
+
+@pytest.mark.parametrize("grad_req", ["write", "add"])
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("makers", [ACTIVATIONS, POOLINGS], ids=["activations", "pooling"])
+def test_native_and_cuda_give_the_same_bytes(makers, dtype, grad_req):
+    net = side_by_side(makers)
+    # The last is large enough for three threads to share.
+    for shape, share in ((2, 9, 7, 8), 0.1), ((3, 5, 9, 11), 0.003), ((1, 24, 64, 48), 1e-4):
+        values = values_for(net, shape, dtype, share)
+        on_gpu = run_on(mx.gpu(), net, values, grad_req)
+        for threads in "1", "3":
+            assert_same_bits(run_on(mx.cpu(), net, values, grad_req, threads), on_gpu)
+
+
+@settings(max_examples=40)
+@given(poolings(), st.sampled_from(["write", "add"]))
+def test_any_pooling(pooling, grad_req):
+    net, shape = pooling
+    values = {"x": with_specials(shape, "float32", 0.02)}
+    assert_same_bits(*(run_on(ctx, net, values, grad_req) for ctx in (mx.cpu(), mx.gpu())))
+
+
+@settings(max_examples=25)
+@given(convolutions(), st.sampled_from(["float32", "float64"]))
+def test_any_convolution(convolution, dtype):
+    net, shapes = convolution
+    values = whole_numbers(shapes, dtype)
+    for found, wanted in zip(
+        *(run_on(ctx, net, values) for ctx in (mx.gpu(), mx.cpu())), strict=True
+    ):
+        np.testing.assert_allclose(found, wanted, 0, 256 * np.finfo(dtype).eps * abs(wanted).max())
+
+
+@pytest.mark.parametrize("other", [(1, 1, 1), (6, 1, 1), (1, 5, 1), (1, 1, 8), (6, 1, 8)])
+@pytest.mark.parametrize("width", [8, 7])
+def test_broadcasts_and_their_sums(other, width):
+    shapes = {"x": (6, 5, width), "y": (*other[:2], min(other[2], width))}
+    net, values = S.broadcast_mul(x, S.Variable("y")), whole_numbers(shapes, "float32")
+    assert_same_bits(*(run_on(ctx, net, values) for ctx in (mx.cpu(), mx.gpu())))
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, "uint8"])
+def test_transposes(dtype):
+    values = np.random.randint(0, 100, (3, 40, 2, 70)).astype(dtype)
+    for axes in (0, 3, 2, 1), (2, 0, 1, 3), (3, 1, 0, 2):
+        moved = mx.nd.transpose(array(values, dtype, mx.gpu()), axes)
+        np.testing.assert_array_equal(moved.asnumpy(), values.transpose(axes))
+
+
+def test_more_elements_than_the_grid_has_threads():
+    values = np.random.randn(backend_for(mx.gpu()).device.processors * 32 * 256 * 4 + 4099).astype(
+        "f4"
+    )
+    on_gpu = array(values, ctx=mx.gpu())
+    np.testing.assert_array_equal(mx.nd.relu(on_gpu[1:]), np.maximum(values[1:], 0))
+    assert mx.nd.sum(on_gpu).asscalar() == mx.nd.sum(array(values)).asscalar()
+
+
+@pytest.mark.parametrize(
+    "name, attrs", [("softmax", {"axis": 1}), ("FullyConnected", {"num_hidden": 3})]
+)
+def test_check_operator_includes_the_gpu(name, attrs):
+    mx.test_utils.check_operator(name, dtypes=["float32"], **attrs)
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if c["group"] != "layers"], ids=lambda c: c["name"]
+)
+def test_matches_mxnet(case):
+    assert check.failure(mx, mx.gpu(), case) is None
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_kernels_compile_without_a_warning_or_a_spill(dtype, architecture, tmp_path):
+    others = [
+        lambda x: S.SoftmaxOutput(S.FullyConnected(x, num_hidden=3)),
+        lambda x: S.Convolution(x, kernel=(2, 2), num_filter=8, stride=(2, 2)),
+        lambda x: S.Pooling(x, kernel=(17, 17), pad=(8, 8)),
+        lambda x: S.min(S.log(S.abs(x) ** 1.5), axis=1),
+    ]
+    net = side_by_side(ACTIVATIONS + POOLINGS + others)
+    executor = bind(net, values_for(net, (2, 8, 8, 8), dtype, 0), ctx=mx.gpu())
+    steps = executor._execution.main.program.steps
+    units = {}
+    for kernel in (launch.kernel for step in steps for launch in launches_for(step)):
+        units.setdefault((kernel.flags, kernel.share or kernel.source), []).append(kernel)
+    assert {path.name for path in KERNELS.glob("*.cu")} <= set(re.findall(r"\w+\.cu", str(units)))
+    for (flags, _), unit in units.items():
+        (tmp_path / "unit.cu").write_text(backend_for(mx.gpu()).compiler.source(unit))
+        # A fatbin holds the same machine code, and the stand-in leaves that to the real nvcc.
+        command = [
+            find_nvcc(),
+            "--fatbin",
+            *FLAGS[1:],
+            f"-arch={architecture}",
+            *flags,
+            "-Xptxas",
+            "-v",
+        ]
+        command += ["-Werror", "all-warnings", f"-I{KERNELS}", f"-I{HEADERS}", "unit.cu"]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert result.returncode == 0 and "warning" not in result.stderr, result.stderr
+        assert set(re.findall(r"(\d+) bytes spill", result.stderr)) == {"0"}, result.stderr
