@@ -14,6 +14,7 @@ from minigraph.cuda.device import Device, DeviceStorage, get_device
 from minigraph.cuda.launches import THREADS, TILE, Launch
 from minigraph.families.contraction import Convolve, ConvolveData, ConvolveWeight, WeightParts
 from minigraph.families.copy import Copy
+from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce, sum_to
 from minigraph.families.window import Pool, Unpool
@@ -29,6 +30,8 @@ from minigraph.runtime.tensor import Storage
 _LAUNCHES: dict[type[Op], Callable[[Any, Step], Iterator[Launch]]] = {
     Map: launches.map_launches,
     Copy: launches.copy_launches,
+    Gather: launches.gather_launches,
+    Scatter: launches.gather_launches,
     Reduce: launches.reduce_launches,
     Pool: launches.window_launches,
     Unpool: launches.window_launches,

@@ -15,6 +15,7 @@ from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type, input_types, output_types, render
 from minigraph.families.contraction import Convolve, WeightParts
 from minigraph.families.copy import Copy, broadcast_strides, merge_axes
+from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
 from minigraph.families.sweep import as_three_axes, count_taps
@@ -139,6 +140,17 @@ def copy_launches(op: Copy, step: Step) -> Iterator[Launch]:
         yield Launch(
             kernel, args, [source, target], count if by_squares else divide_up(count, THREADS)
         )
+
+
+def gather_launches(op: Gather | Scatter, step: Step) -> Iterator[Launch]:
+    source, positions = (operand.spec for operand in step.inputs)
+    (outer, count, inner), taken = source.shape, positions.size
+    entry, threads = "gather", outer * taken * inner
+    if isinstance(op, Scatter):
+        entry, count, threads = "scatter", op.count, outer * inner
+    kernel = Kernel.from_file("gather.cu", entry, ITEM=c_type(source.dtype))
+    operands = [*step.inputs, *step.outputs]
+    yield Launch(kernel, [count, taken, inner, threads], operands, divide_up(threads, THREADS))
 
 
 def reduce_launches(op: Reduce, step: Step) -> Iterator[Launch]:

@@ -27,7 +27,8 @@ nd = ndarray
 sym = symbol
 
 _OPERATOR_MODULES = (
-    "activation binary convolution loss pooling reduction reshape slicing softmax unary"
+    "activation binary convolution creation detection indexing joining loss normalization "
+    "pooling product reduction repeating reshape resizing slicing softmax sorting unary"
 )
 for _module in _OPERATOR_MODULES.split():
     importlib.import_module(f"minigraph.ops.{_module}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
@@ -37,8 +38,13 @@ BINARY = {
     "multiply": _binary(operator.mul, "Mul", "mul", commutes=True),
     "divide": _binary(operator.truediv, "Div", "div", commutes=False),
     "power": _binary(operator.pow, "Power", "power", commutes=False),
+    "modulo": _binary(operator.mod, "Mod", "mod", commutes=False),
+    "hypot": _binary(math.hypot, "Hypot", "hypot", commutes=True),
     "maximum": _binary(lambda a, b: a if a >= b or a != a else b, "Maximum", "maximum", True),
     "minimum": _binary(lambda a, b: a if a <= b or a != a else b, "Minimum", "minimum", True),
+    "logical_and": _test(lambda a, b: bool(a and b), "logical_and", "logical_and"),
+    "logical_or": _test(lambda a, b: bool(a or b), "logical_or", "logical_or"),
+    "logical_xor": _test(lambda a, b: bool(a) != bool(b), "logical_xor", "logical_xor"),
     "equal": _test(operator.eq, "equal", "equal"),
     "not_equal": _test(operator.ne, "not_equal", "not_equal"),
     "greater": _test(operator.gt, "greater", "lesser"),
@@ -91,6 +97,7 @@ class Arithmetic:
     __sub__, __rsub__ = _method("subtract"), _method("subtract", True)
     __mul__, __rmul__ = _method("multiply"), _method("multiply", True)
     __truediv__, __rtruediv__ = _method("divide"), _method("divide", True)
+    __mod__, __rmod__ = _method("modulo"), _method("modulo", True)
     __pow__, __rpow__ = _method("power"), _method("power", True)
     __eq__, __ne__ = _method("equal"), _method("not_equal")
     __gt__, __ge__ = _method("greater"), _method("greater_equal")

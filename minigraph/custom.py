@@ -89,8 +89,7 @@ class Custom(Op):
         shapes, dtypes = [list(x.shape) for x in arguments], [x.dtype.type for x in arguments]
         kernel = self.prop.create_operator(cpu(), shapes, dtypes)
         forward = CustomForward if self.prop.need_top_grad_ else CustomLoss
-        specs = self.result_specs([entry.spec for entry in inputs])
-        return apply_all(forward(self, kernel, mode.training), inputs, specs)
+        return apply_all(forward(self, kernel, mode.training), inputs, mode.results)
 
 
 @dataclass(frozen=True)

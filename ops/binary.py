@@ -33,6 +33,19 @@ def _power_derivative(grad: Expr, a: Expr, b: Expr, y: Expr) -> Pair:
     return where(b == 0, 0, grad * b * a ** (b - 1)), where(y == 0, 0, grad * y * expr.log(a))
 
 
+def _modulo(a: Expr, b: Expr) -> Expr:
+    rest = expr.call("fmod", a, b)
+    return where(b == 0, 0, where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest))
+
+
+def _modulo_derivative(grad: Expr, a: Expr, b: Expr, y: Expr) -> Pair:
+    return where(b == 0, 0, grad), where(b == 0, 0, -grad * expr.floor(a / b))
+
+
+def _hypot_derivative(grad: Expr, a: Expr, b: Expr, y: Expr) -> Pair:
+    return where(y == 0, 0, grad * (a / y)), where(y == 0, 0, grad * (b / y))
+
+
 class Row(NamedTuple):
     """The names of each form are between spaces, the saved one first."""
 
@@ -46,7 +59,7 @@ class Row(NamedTuple):
 
 
 def _test(words: str, value: Callable[[Expr, Expr], Operand], stem: str, old: str) -> Row:
-    names = f"_{stem} _{old}", f"broadcast_{stem}", f"_{stem}_scalar _{old}Scalar"
+    names = f"_{stem} _{old}", f"broadcast_{stem}", f"_{stem}_scalar _{old.replace('_', '')}Scalar"
     return Row(f"1 where {words}, else 0", value, _flat, *names)
 
 
@@ -82,12 +95,23 @@ TABLE = [
         "the smaller of a and b, or NaN", expr.minimum, lambda grad, a, b, y: _to_one(a <= b, grad),
         "_minimum _Minimum", "broadcast_minimum", "_minimum_scalar _MinimumScalar",
     ),
+    Row(
+        "a modulo b, with the sign of b; 0 where b is 0", _modulo, _modulo_derivative,
+        "_mod _Mod", "broadcast_mod", "_mod_scalar _ModScalar", "_rmod_scalar _RModScalar",
+    ),
+    Row(
+        "sqrt(a * a + b * b)", lambda a, b: expr.call("hypot", a, b), _hypot_derivative,
+        "_hypot _Hypot", "broadcast_hypot", "_hypot_scalar _HypotScalar",
+    ),
+    _test("neither is 0", operator.and_, "logical_and", "Logical_And"),
+    _test("either is not 0", operator.or_, "logical_or", "Logical_Or"),
+    _test("just one is 0", lambda a, b: (a == 0) != (b == 0), "logical_xor", "Logical_Xor"),
     _test("a == b", operator.eq, "equal", "Equal"),
-    _test("a != b", operator.ne, "not_equal", "NotEqual"),
+    _test("a != b", operator.ne, "not_equal", "Not_Equal"),
     _test("a > b", operator.gt, "greater", "Greater"),
-    _test("a >= b", operator.ge, "greater_equal", "GreaterEqual"),
+    _test("a >= b", operator.ge, "greater_equal", "Greater_Equal"),
     _test("a < b", operator.lt, "lesser", "Lesser"),
-    _test("a <= b", operator.le, "lesser_equal", "LesserEqual"),
+    _test("a <= b", operator.le, "lesser_equal", "Lesser_Equal"),
 ]  # fmt: skip
 _STAY_SPARSE = {"elemwise_add", "elemwise_sub", "_mul_scalar", "_div_scalar"}
 

@@ -130,3 +130,90 @@ class SoftmaxOutput(LabelledLoss):
         rows, _, places = label.shape
         count = places * (rows if self.normalization == "batch" else 1)
         return full((), dtype, self.grad_scale / count)
+
+
+@register("LinearRegressionOutput")
+@dataclass(frozen=True)
+class LinearRegressionOutput(LabelledLoss):
+    """The data itself, with the gradient of half the squared error, averaged within each sample."""
+
+    grad_scale: float = 1.0
+
+    def predict(self, x: Expr) -> Expr:
+        return x
+
+    def slope(self, error: Expr) -> Expr:
+        return error
+
+    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
+        shape, label = merge_shapes(inputs[0], outputs[0]), inputs[1]
+        if shape is None:
+            return [], []
+        if (
+            label
+            and is_known(label)
+            and (math.prod(label) == math.prod(shape) or not is_known(shape))
+        ):
+            return [shape and (label[0], *shape[1:])], [shape]
+        return [shape, shape[:1] if shape[1:] == (1,) and len(label or "") < 2 else shape], [shape]
+
+    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+        return [elementwise(self.predict, inputs[0])]
+
+    def gradient(
+        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
+    ) -> Sequence[Entry | None]:
+        (result,), scale = outputs, self.grad_scale / math.prod(outputs[0].shape[1:])
+        label = reshape(inputs[1], result.shape)
+        return [elementwise(lambda y, label: self.slope(y - label) * scale, result, label), None]
+
+
+@register("LogisticRegressionOutput")
+class LogisticRegressionOutput(LinearRegressionOutput):
+    """The sigmoid, with the gradient of the binary cross-entropy, averaged within each sample."""
+
+    def predict(self, x: Expr) -> Expr:
+        return expr.sigmoid(x)
+
+
+@register("MAERegressionOutput")
+class MAERegressionOutput(LinearRegressionOutput):
+    """The data itself, with the gradient of the absolute error, averaged within each sample."""
+
+    def slope(self, error: Expr) -> Expr:
+        return expr.sign(error)
+
+
+@register("MakeLoss")
+@dataclass(frozen=True)
+class MakeLoss(FloatOp):
+    """The data itself, as a loss: its gradient is `grad_scale`.
+
+    `batch` divides that by the batch size, and `valid` by the count of values over `valid_thresh`.
+    """
+
+    is_loss = True
+
+    grad_scale: float = 1.0
+    valid_thresh: float = 0.0
+    normalization: Normalization = "null"
+
+    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+        return inputs
+
+    def gradient(
+        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
+    ) -> Sequence[Entry | None]:
+        shape, dtype, _ = inputs[0].spec
+        if self.normalization != "valid":
+            count = math.prod(shape[:1]) if self.normalization == "batch" else 1
+            return [full(shape, dtype, self.grad_scale / count)]
+        valid = elementwise(lambda x: x > self.valid_thresh, inputs[0], dtype=working_type(dtype))
+        return [
+            elementwise(lambda x: x, share_among(self.grad_scale, valid), dtype=dtype, shape=shape)
+        ]
+
+
+@register("make_loss")
+class PlainLoss(MakeLoss):
+    """The data itself, as a loss: the same as MakeLoss."""

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from minigraph.base import FLOAT16, FLOAT32, FLOAT64, INT64
-from minigraph.families.elementwise import Elementwise, convert
+from minigraph.base import INT64
+from minigraph.families.elementwise import convert
 from minigraph.families.map import elementwise
 from minigraph.families.reduce import reduce
 from minigraph.families.sweep import Axis, Sweep, output_sizes
@@ -16,12 +16,12 @@ from minigraph.families.window import Pool
 from minigraph.graph import expr
 from minigraph.graph.attributes import require
 from minigraph.graph.build import apply
-from minigraph.graph.expr import Expr, where
+from minigraph.graph.expr import where
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Shapes
 from minigraph.graph.registry import register
 from minigraph.graph.spec import Shape, TensorSpec
-from minigraph.ops.reduction import Max, Mean, Sum
+from minigraph.ops.reduction import Max, Mean, Sum, lp_norm
 from minigraph.ops.rules import (
     FloatOp,
     Layout,
@@ -105,10 +105,7 @@ class Pooling(FloatOp):
             return [self._pool(self.pool_type, data)]
         if self.p_value is None or self.p_value == 1:
             return [self._pool("sum", data)]
-        # In the next wider type, no power of a finite input overflows or underflows.
-        wide = convert(data, FLOAT32 if data.dtype == FLOAT16 else FLOAT64)
-        total = self._pool("sum", apply(_Power(self.p_value), wide))
-        return [convert(apply(_Root(self.p_value), total), data.dtype)]
+        return [convert(lp_norm(data, self.p_value, lambda x: self._pool("sum", x)), data.dtype)]
 
     def _pool(self, kind: Literal["max", "avg", "sum"], data: Entry) -> Entry:
         last, rank = is_channels_last(self.layout), len(data.shape) - 2
@@ -127,32 +124,3 @@ class _FirstMax(Max):
         position = elementwise(expr.index, dtype=INT64, shape=window)
         winner = reduce("argmax", data, axes)
         return elementwise(lambda grad, a, b: where(a == b, grad, 0), head, position, winner)
-
-
-def _power_slope(x: Expr, p: int) -> Expr:
-    """p * x ** (p - 1). An infinity counts as a number far above any finite one that got here,
-    so that the slopes of an infinite input and of its window's infinite norm cancel."""
-    huge = where(expr.isinf(expr.constant(2.0**800)), 2.0**80, 2.0**800)
-    return p * where(expr.isinf(x), huge * expr.sign(x) ** (p - 1), x ** (p - 1))
-
-
-@dataclass(frozen=True)
-class _Power(Elementwise):
-    p: int
-
-    def scalar(self, x: Expr) -> Expr:
-        return x**self.p
-
-    def derivative(self, grad: Expr, x: Expr, y: Expr) -> Expr:
-        return grad * _power_slope(x, self.p)
-
-
-@dataclass(frozen=True)
-class _Root(Elementwise):
-    p: int
-
-    def scalar(self, x: Expr) -> Expr:
-        return expr.sqrt(x) if self.p == 2 else expr.cbrt(x)
-
-    def derivative(self, grad: Expr, x: Expr, y: Expr) -> Expr:
-        return where(y == 0, 0, grad / _power_slope(y, self.p))

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
-from minigraph.base import DType
+from minigraph.base import FLOAT16, FLOAT32, FLOAT64, DType
+from minigraph.families.elementwise import Elementwise, convert
 from minigraph.families.map import cast, elementwise
 from minigraph.families.reduce import Reduction, accumulator_type, reduce
+from minigraph.graph import expr
 from minigraph.graph.attributes import require
-from minigraph.graph.build import reshape
-from minigraph.graph.expr import isnan, where
+from minigraph.graph.build import apply, reshape
+from minigraph.graph.expr import Expr, isnan, where
 from minigraph.graph.node import Entry
+from minigraph.graph.op import Mode, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import PartialShape, Shape, TensorSpec, normalise_axis
-from minigraph.ops.rules import ShapedByInput
+from minigraph.ops.rules import ShapedByInput, call, widened
 
 
 @dataclass(frozen=True)
@@ -108,3 +112,147 @@ class Min(Max):
     """The minimum over `axis`, or NaN if there is one. Ties share the gradient equally."""
 
     kind: ClassVar[Reduction] = "min"
+
+
+@register("prod")
+class Prod(OverAxes):
+    """The product over `axis`. Its gradient is right where there are zeros, too."""
+
+    kind: ClassVar[Reduction] = "prod"
+
+    def spread(self, head: Entry, data: Entry, result: Entry, axes: list[int]) -> Entry:
+        wide = accumulator_type(data.dtype)
+        zeros = reduce("sum", elementwise(lambda x: x == 0, data, dtype=wide), axes)
+        rest = reduce("prod", elementwise(lambda x: where(x == 0, 1, x), data, dtype=wide), axes)
+        return elementwise(
+            lambda x, zeros, rest, grad: where(
+                zeros == (x == 0), grad * rest / where(x == 0, 1, x), 0
+            ),
+            *(data, zeros, rest, head),
+        )
+
+
+@dataclass(frozen=True)
+class _WithoutNan(Elementwise):
+    stand_in: int
+
+    def scalar(self, x: Expr) -> Expr:
+        return where(isnan(x), self.stand_in, x)
+
+    def derivative(self, grad: Expr, x: Expr, y: Expr) -> Expr:
+        return where(isnan(x), 0, grad)
+
+
+@register("nansum")
+class NanSum(OverAxes):
+    """The sum over `axis` of what is not NaN."""
+
+    def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
+        plain = (Sum if self.kind == "sum" else Prod)(self.axis, self.keepdims, self.exclude)
+        return [apply(plain, apply(_WithoutNan(int(self.kind == "prod")), inputs[0]))]
+
+
+@register("nanprod")
+class NanProd(NanSum):
+    """The product over `axis` of what is not NaN."""
+
+    kind: ClassVar[Reduction] = "prod"
+
+
+@register("argmax")
+@dataclass(frozen=True)
+class ArgMax(ShapedByInput):
+    """The position of the first NaN or maximum along `axis`, or in the flattened data.
+
+    As in MXNet it has the data's type, so float32 is exact up to 2 ** 24.
+    """
+
+    kind: ClassVar[Reduction] = "argmax"
+
+    axis: int | None = None
+    keepdims: bool = False
+
+    def _over(self) -> OverAxes:
+        return OverAxes(None if self.axis is None else (self.axis,), self.keepdims)
+
+    def output_shape(self, shape: Shape) -> PartialShape:
+        return self._over().output_shape(shape)
+
+    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+        data, (shape, dtype, _) = inputs[0], self.result_specs([inputs[0].spec])[0]
+        return [
+            reshape(cast(reduce(self.kind, data, self._over().axes(len(data.shape))), dtype), shape)
+        ]
+
+    def gradient(
+        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
+    ) -> Sequence[Entry | None]:
+        return [None]
+
+
+@register("argmin")
+class ArgMin(ArgMax):
+    """Like argmax, for the minimum."""
+
+    kind: ClassVar[Reduction] = "argmin"
+
+
+@register("norm")
+@dataclass(frozen=True)
+class Norm(ShapedByInput):
+    """The L1 or L2 norm over `axis`. Its gradient is 0 where it is 0."""
+
+    ord: Literal[1, 2] = 2
+    axis: tuple[int, ...] | None = None
+    out_dtype: DType | None = None
+    keepdims: bool = False
+
+    def output_shape(self, shape: Shape) -> PartialShape:
+        return Sum(self.axis, self.keepdims).output_shape(shape)
+
+    def infer_type(self, inputs: Types, outputs: Types) -> tuple[Types, Types]:
+        return ([], [self.out_dtype]) if self.out_dtype else super().infer_type(inputs, outputs)
+
+    def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
+        total = functools.partial(apply, Sum(self.axis, self.keepdims))
+        norm = (
+            lp_norm(inputs[0], 2, total)
+            if self.ord == 2
+            else total(call("abs", widened(inputs[0])))
+        )
+        return [convert(norm, mode.results[0].dtype)]
+
+
+def lp_norm(data: Entry, p: int, total: Callable[[Entry], Entry]) -> Entry:
+    """For a p of 2 or 3. In the next wider type, no power of a finite input leaves the range."""
+    wide = convert(data, FLOAT32 if data.dtype == FLOAT16 else FLOAT64)
+    return apply(_Root(p), total(apply(_Power(p), wide)))
+
+
+def _power_slope(x: Expr, p: int) -> Expr:
+    """p * x ** (p - 1). An infinity counts as a number far above any finite one that got here,
+    so that the slopes of an infinite input and of its window's infinite norm cancel."""
+    huge = where(expr.isinf(expr.constant(2.0**800)), 2.0**80, 2.0**800)
+    return p * where(expr.isinf(x), huge * expr.sign(x) ** (p - 1), x ** (p - 1))
+
+
+@dataclass(frozen=True)
+class _Power(Elementwise):
+    p: int
+
+    def scalar(self, x: Expr) -> Expr:
+        return x**self.p
+
+    def derivative(self, grad: Expr, x: Expr, y: Expr) -> Expr:
+        return grad * _power_slope(x, self.p)
+
+
+@dataclass(frozen=True)
+class _Root(Elementwise):
+    p: int
+
+    def scalar(self, x: Expr) -> Expr:
+        return expr.sqrt(x) if self.p == 2 else expr.cbrt(x)
+
+    def derivative(self, grad: Expr, x: Expr, y: Expr) -> Expr:
+        return where(y == 0, 0, grad / _power_slope(y, self.p))

@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from minigraph.base import MXNetError
 from minigraph.graph.attributes import require
 from minigraph.graph.build import reshape
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Mode, Shapes
+from minigraph.graph.op import Mode, Shapes, Types
 from minigraph.graph.registry import register
-from minigraph.graph.spec import PartialShape, Shape, is_known
-from minigraph.ops.rules import ShapedByInput
+from minigraph.graph.spec import PartialShape, Shape, is_known, normalise_axis
+from minigraph.ops.rules import ShapedByInput, typed_like_first
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Reshaping(ShapedByInput):
         return [data], super().infer_shape([data], outputs)[1]
 
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
-        return [reshape(inputs[0], self.result_specs([entry.spec for entry in inputs])[0].shape)]
+        return [reshape(inputs[0], mode.results[0].shape)]
 
 
 @register("Flatten", "flatten")
@@ -60,6 +61,59 @@ class Reshape(Reshaping):
             return resolve_shape(shape, self.shape, self.reverse)
         codes = [size or -1 for size in self.target_shape]
         return resolve_shape(shape, [0, *codes[1:]] if self.keep_highest else codes)
+
+
+@register("expand_dims")
+@dataclass(frozen=True)
+class ExpandDims(Reshaping):
+    """Insert an axis of size 1."""
+
+    axis: int
+
+    def output_shape(self, shape: Shape) -> PartialShape:
+        axis = normalise_axis(self.axis, len(shape) + 1)
+        return (*shape[:axis], 1, *shape[axis:])
+
+
+@register("squeeze")
+@dataclass(frozen=True)
+class Squeeze(Reshaping):
+    """Remove the named axes of size 1, or all such. At least one axis stays."""
+
+    axis: tuple[int, ...] | None = None
+
+    def output_shape(self, shape: Shape) -> PartialShape:
+        if self.axis is None:
+            return (tuple(size for size in shape if size != 1) or (1,)) if is_known(shape) else None
+        axes = {normalise_axis(axis, len(shape)) for axis in self.axis}
+        require(all(shape[axis] <= 1 for axis in axes), f"axes {self.axis} of {shape} are not 1")
+        return tuple(size for axis, size in enumerate(shape) if axis not in axes) or (1,)
+
+
+@register("reshape_like")
+@dataclass(frozen=True)
+class ReshapeLike(Reshaping):
+    """Give some axes of lhs, by default all, the sizes of some axes of rhs."""
+
+    arguments: ClassVar[tuple[str, ...]] = ("lhs", "rhs")
+
+    lhs_begin: int | None = None
+    lhs_end: int | None = None
+    rhs_begin: int | None = None
+    rhs_end: int | None = None
+
+    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
+        lhs, rhs = inputs
+        if lhs is None or rhs is None:
+            return [], []
+        sizes, taken = list(lhs), rhs[self.rhs_begin : self.rhs_end]
+        before, after = math.prod(sizes[self.lhs_begin : self.lhs_end]), math.prod(taken)
+        require(before == after or not before * after, f"{lhs} and {rhs} differ in size there")
+        sizes[self.lhs_begin : self.lhs_end] = taken
+        return [], [tuple(sizes)]
+
+    def infer_type(self, inputs: Types, outputs: Types) -> tuple[Types, Types]:
+        return typed_like_first(inputs, outputs)
 
 
 def resolve_shape(source: Shape, codes: Sequence[int], reverse: bool = False) -> Shape:

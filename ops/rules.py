@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from minigraph.base import MXNetError
-from minigraph.graph.attributes import require
+from minigraph.families.elementwise import convert
+from minigraph.graph.attributes import make_op, require
+from minigraph.graph.build import apply
+from minigraph.graph.formula import working_type
+from minigraph.graph.node import Entry
 from minigraph.graph.op import Op, Shapes, Types
+from minigraph.graph.registry import lookup
 from minigraph.graph.spec import PartialShape, Shape
 
 Layout = Literal["NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC"]
@@ -34,6 +39,22 @@ class ShapedByInput(Op):
 
     def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
         return [], [None if inputs[0] is None else self.output_shape(inputs[0])]
+
+
+def typed_like_first(inputs: Types, outputs: Types) -> tuple[Types, Types]:
+    """The outputs have the first input's type. The others may have any, by default that one."""
+    dtype = inputs[0] or next(filter(None, outputs), None)
+    return [dtype, *(other or dtype for other in inputs[1:])], [dtype] * len(outputs)
+
+
+def call(name: str, *inputs: Entry, **attrs: Any) -> Entry:
+    """Apply a registered operator, in the definition of another."""
+    return apply(make_op(lookup(name), attrs), *inputs)
+
+
+def widened(entry: Entry) -> Entry:
+    """The entry in the type that arithmetic on it is done in."""
+    return convert(entry, working_type(entry.dtype))
 
 
 def is_channels_last(layout: Layout | None) -> bool:

@@ -40,6 +40,7 @@ class Softmax(FloatOp):
 
     def __post_init__(self) -> None:
         require(self.temperature != 0, "the temperature cannot be 0")
+        require(not self.use_length or "length" in self.arguments, "only softmax takes a length")
 
     def input_names(self) -> Sequence[str]:
         return self.arguments if self.use_length else ("data",)
@@ -103,15 +104,19 @@ class Softmax(FloatOp):
         return elementwise(lambda x, i, n: where(i < n, x, beyond), values, position, length)
 
 
+@register("softmin")
+class Softmin(Softmax):
+    """The softmax of -x."""
+
+    arguments: ClassVar[tuple[str, ...]] = ("data",)
+    sign: ClassVar[float] = -1.0
+
+
 @register("log_softmax")
 class LogSoftmax(Softmax):
     """The logarithm of softmax, without its loss of small values."""
 
     arguments: ClassVar[tuple[str, ...]] = ("data",)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(not self.use_length, "only softmax takes a length")
 
     def normalised(self, shifted: Entry, powers: Entry, total: Entry, dtype: DType) -> Entry:
         return elementwise(lambda x, y: x - y, shifted, elementwise(expr.log, total), dtype=dtype)

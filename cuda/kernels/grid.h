@@ -6,7 +6,8 @@
 
 enum { THREADS = 256, WARP = 32, PACK_BYTES = 16 };
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+/* Asking for only one block at a time keeps ptxas from spilling registers to fit more. */
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
 /* Each thread takes `width` items from `first`. Indices are 64 bits wide. */
 #define FOR_EACH_PACK(first, size, width)                                                 \

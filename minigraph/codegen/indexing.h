@@ -12,6 +12,7 @@ typedef struct {
 INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 INLINE i64 most(i64 a, i64 b) { return a > b ? a : b; }
 INLINE i64 divide_up(i64 a, i64 b) { return (a + b - 1) / b; }
+INLINE i64 clipped(i64 position, i64 size) { return most(least(position, size - 1), 0); }
 INLINE bool within(i64 position, i64 size) { return (uint64_t)position < (uint64_t)size; }
 
 /* Take the lowest digit, in base `base`, off a number. */

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from minigraph.base import FLOAT16, FLOAT64, INT64, DType
-from minigraph.graph.formula import BOOL, Formula, Instruction
+from minigraph.graph.formula import BOOL, FROM_LIBM, Formula, Instruction
 
 HEADERS = Path(__file__).parent
 
@@ -25,8 +25,6 @@ _OPERATORS = {
     "not": "!{}",
     "where": "{} ? {} : {}",
 }
-# Called for every element, never as a vector function, so no result depends on its position.
-_FROM_LIBM = {"pow"}
 
 
 def c_type(dtype: DType) -> str:
@@ -75,7 +73,7 @@ def _operation(step: Instruction, instructions: Sequence[Instruction]) -> str:
         return _cast(args[0], instructions[step.args[0]].dtype, step.dtype)
     if step.kind in _OPERATORS and (step.dtype != INT64 or step.kind == "where"):
         return _OPERATORS[step.kind].format(*args)
-    if step.kind in _FROM_LIBM:
+    if step.kind in FROM_LIBM:
         return f"{step.kind}{'' if step.dtype == FLOAT64 else 'f'}({', '.join(args)})"
     return f"{step.kind}_{c_type(step.dtype)}({', '.join(args)})"
 

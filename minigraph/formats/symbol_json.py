@@ -110,7 +110,7 @@ def _read_node(record: dict[str, Any], earlier: Sequence[Node]) -> Node:
             attrs[f"__{key}__"] = attrs.pop(key)
     if "num_args" in parameters(operator):
         attrs.setdefault("num_args", str(len(inputs)))
-        if attrs["num_args"] != str(len(inputs)):
+        if attrs["num_args"].strip() not in map(str, range(1, len(inputs) + 1)):
             raise MXNetError(f"num_args is {attrs['num_args']}, but it has {len(inputs)} inputs")
     op = make_op(operator, attrs)
     return Node.named(op, _with_states(op, name, inputs), name, attrs)

@@ -92,6 +92,8 @@ sqrt = _function("sqrt")
 cbrt = _function("cbrt")
 floor = _function("floor")
 trunc = _function("trunc")
+sin = _function("sin")
+cos = _function("cos")
 softplus = _function("softplus")  # log(1 + exp(x)), without overflow
 normal_cdf = _function("normal_cdf")
 

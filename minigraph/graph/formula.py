@@ -35,6 +35,12 @@ def _uniform(key: Array, stream: Array, index: Array) -> Array:
     return (bits >> np.uint64(40)).astype(np.float32) * np.float32(2**-24)
 
 
+# Compiled kernels call these for every element, never as vector functions, so that no result
+# depends on its position. Their last bits may differ between back ends.
+FROM_LIBM = (
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"),
+    *("log2", "log10", "pow", "fmod", "hypot"),
+)
 # What each instruction means. Renderers give the same names a meaning in C.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{
@@ -45,6 +51,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
             *("exp", "expm1", "log", "log1p", "tanh", "sqrt", "cbrt", "floor", "trunc"),
         )
     },
+    **{name: getattr(np, name) for name in FROM_LIBM},
     "and": np.logical_and,
     "or": np.logical_or,
     "not": np.logical_not,

@@ -58,6 +58,10 @@ class Mode(Protocol):
     @property
     def training(self) -> bool: ...
 
+    @property
+    def results(self) -> Sequence[TensorSpec]:
+        """The inferred outputs of the node that is being expanded."""
+
     def uniform(self, shape: Shape, dtype: DType) -> Entry:
         """A new, independent tensor of draws from [0, 1)."""
 

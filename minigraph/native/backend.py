@@ -15,6 +15,7 @@ from typing import Any
 from minigraph.base import MXNetError
 from minigraph.codegen.loader import Kernel
 from minigraph.families.copy import Copy
+from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
 from minigraph.families.window import Pool, Unpool
@@ -31,7 +32,7 @@ from minigraph.native.convolution import (
     weight_launches,
 )
 from minigraph.native.launch import Launch, runtime_function
-from minigraph.native.maps import copy_launches, map_launches, reduce_launches
+from minigraph.native.maps import copy_launches, gather_launches, map_launches, reduce_launches
 from minigraph.native.windows import window_launches
 from minigraph.runtime.backend import NUMPY, Backend, Code, Frame, Runner, Step
 
@@ -39,6 +40,8 @@ _LAUNCHES: dict[type[Op], Callable[[Any, Step], Iterator[Launch]]] = {
     Map: map_launches,
     Copy: copy_launches,
     PackWeights: copy_launches,
+    Gather: gather_launches,
+    Scatter: gather_launches,
     Reduce: reduce_launches,
     Pool: window_launches,
     Unpool: window_launches,

@@ -14,6 +14,7 @@ from minigraph.codegen.copies import Transfer, transfers
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type, input_types, output_types, render
 from minigraph.families.copy import Copy, broadcast_strides, merge_axes
+from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
 from minigraph.graph.formula import Formula
@@ -30,7 +31,7 @@ from minigraph.runtime.backend import Step
 
 _TILE_ELEMENTS = 1024  # of a map's staged operands, which should stay in the first-level cache
 _STREAMED_TILE_ELEMENTS = 384
-_REDUCE_COLUMNS = 256  # COLUMNS in reduce.c
+_COLUMNS = 256  # as in reduce.c and gather.c
 
 
 class _Access(enum.IntEnum):
@@ -120,9 +121,22 @@ def reduce_launches(op: Reduce, step: Step) -> Iterator[Launch]:
     spec = step.inputs[0].spec
     outer, count, inner = spec.shape
     macros = {"ITEM": c_type(spec.dtype), f"REDUCE_{op.kind.upper()}": 1}
-    tiles = outer * divide_up(count, op.span) * divide_up(inner, _REDUCE_COLUMNS)
-    each, chunks = share_out(tiles, max(32, op.span * min(inner, _REDUCE_COLUMNS)))
+    tiles = outer * divide_up(count, op.span) * divide_up(inner, _COLUMNS)
+    each, chunks = share_out(tiles, max(32, op.span * min(inner, _COLUMNS)))
     kernel = Kernel.from_file("reduce.c", "reduce", **macros)
     yield Launch(
         kernel, [count, inner, op.span, tiles, each], [*step.inputs, *step.outputs], chunks
     )
+
+
+def gather_launches(op: Gather | Scatter, step: Step) -> Iterator[Launch]:
+    source, positions = (operand.spec for operand in step.inputs)
+    (outer, count, inner), taken = source.shape, positions.size
+    if isinstance(op, Scatter):
+        entry, count, tiles = "scatter", op.count, outer * divide_up(inner, _COLUMNS)
+        each, chunks = share_out(tiles, (count + taken) * min(inner, _COLUMNS))
+    else:
+        entry, tiles = "gather", outer * taken
+        each, chunks = share_out(tiles, inner)
+    kernel = Kernel.from_file("gather.c", entry, ITEM=c_type(source.dtype))
+    yield Launch(kernel, [count, taken, inner, tiles, each], [*step.inputs, *step.outputs], chunks)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from minigraph.base import INT64, DType
 from minigraph.families.map import elementwise
 from minigraph.graph import expr
@@ -18,6 +20,11 @@ class _Mode:
         self.training = training
         self._key = Entry(Node(Variable("key"), (), (Origin("key", Variable.name),), [KEY_SPEC]))
         self._streams = 0
+        self.results: Sequence[TensorSpec] = ()
+
+    def expand(self, node: Node) -> Sequence[Entry] | None:
+        self.results = node.specs
+        return node.op.expand(node.inputs, self)
 
     def uniform(self, shape: Shape, dtype: DType) -> Entry:
         self._streams += 1
@@ -31,8 +38,7 @@ class _Mode:
 
 
 def specialise(graph: Graph, training: bool) -> Graph:
-    mode = _Mode(training)
-    graph = graph.rewrite(lambda node: node.op.expand(node.inputs, mode))
+    graph = graph.rewrite(_Mode(training).expand)
     changed = {
         number: entry
         for number, entry in graph.updates.items()

@@ -145,6 +145,7 @@ def test_kernels_compile_without_a_warning_or_a_spill(dtype, architecture, tmp_p
         lambda x: S.SoftmaxOutput(S.FullyConnected(x, num_hidden=3)),
         lambda x: S.Convolution(x, kernel=(2, 2), num_filter=8, stride=(2, 2)),
         lambda x: S.Pooling(x, kernel=(17, 17), pad=(8, 8)),
+        lambda x: S.contrib.BilinearResize2D(S.sin(x), height=3, width=5),
         lambda x: S.min(S.log(S.abs(x) ** 1.5), axis=1),
     ]
     net = side_by_side(ACTIVATIONS + POOLINGS + others)

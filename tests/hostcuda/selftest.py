@@ -11,6 +11,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pycuda.autoprimaryctx  # noqa: F401 (it makes a context current)
 import pycuda.driver as cuda
 from numpy.testing import assert_allclose, assert_array_equal
 from pycuda import gpuarray

@@ -1,0 +1,124 @@
+"""Sorting, which runs in NumPy on the host. Equal values keep their order, and NaN is largest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from minigraph.base import FLOAT32, DType
+from minigraph.families.host import NumPyOp
+from minigraph.graph.attributes import require
+from minigraph.graph.build import apply
+from minigraph.graph.node import Entry
+from minigraph.graph.op import Array, Mode, Op, Shapes, Types
+from minigraph.graph.registry import register
+from minigraph.graph.spec import normalise_axis, with_size
+
+
+@register("topk")
+@dataclass(frozen=True)
+class TopK(NumPyOp):
+    """The k largest or smallest along an axis, or of the flattened data; all if k < 1.
+
+    It gives their values, their indices in the type `dtype`, both, or a mask of the data's shape.
+    """
+
+    keeps_outputs = False
+
+    axis: int | None = -1
+    k: int = 1
+    ret_typ: Literal["indices", "value", "both", "mask"] = "indices"
+    is_ascend: bool = False
+    dtype: DType = FLOAT32
+
+    def output_names(self) -> Sequence[str]:
+        if self.ret_typ == "both":
+            return ("output0", "output1")
+        return ("output0",) if self.ret_typ == "value" else ("output",)
+
+    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
+        if inputs[0] is None:
+            return [], []
+        shape = (math.prod(inputs[0]),) if self.axis is None else inputs[0]
+        size = shape[normalise_axis(self.axis or 0, len(shape))]
+        require(self.k <= size or not size, f"k is {self.k}, but there are only {size} values")
+        kept = with_size(shape, self.axis or 0, self.k if self.k > 0 else size)
+        return [], [inputs[0] if self.ret_typ == "mask" else kept] * len(outputs)
+
+    def infer_type(self, inputs: Types, outputs: Types) -> tuple[Types, Types]:
+        return [], [self.dtype] if self.ret_typ == "indices" else [inputs[0], self.dtype]
+
+    def _ranked(self, data: Array) -> tuple[Array, Array, int]:
+        """The data, flattened if need be, the chosen positions, and their axis."""
+        rows, axis = (data.reshape(-1), 0) if self.axis is None else (data, self.axis)
+        if self.is_ascend:
+            order = rows.argsort(axis, kind="stable")
+        else:
+            order = (
+                rows.shape[axis]
+                - 1
+                - np.flip(np.flip(rows, axis).argsort(axis, kind="stable"), axis)
+            )
+        return rows, order.take(range(self.k), axis) if self.k > 0 else order, axis
+
+    def _placed(self, values: Any, data: Array) -> Array:
+        rows, order, axis = self._ranked(data)
+        result = np.zeros_like(rows)
+        np.put_along_axis(result, order, values, axis)
+        return result.reshape(data.shape)
+
+    def forward(self, data: Array) -> Any:
+        if self.ret_typ == "mask":
+            return self._placed(1, data)
+        rows, order, axis = self._ranked(data)
+        values = np.take_along_axis(rows, order, axis)
+        return {"indices": order, "value": values, "both": (values, order)}[self.ret_typ]
+
+    def backward(self, *arrays: Array) -> Any:
+        return self._placed(arrays[0], arrays[len(self.output_names())])
+
+    def gradient(
+        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
+    ) -> Sequence[Entry | None]:
+        if self.ret_typ in ("indices", "mask"):
+            return [None]
+        return super().gradient(inputs, outputs, [heads[0]] * len(heads))  # indices need no head
+
+
+@register("sort")
+@dataclass(frozen=True)
+class Sort(Op):
+    """Sort along an axis, or the flattened data."""
+
+    axis: int | None = -1
+    is_ascend: bool = True
+
+    def whole(self) -> TopK:
+        return TopK(self.axis, 0, "value", self.is_ascend)
+
+    def output_names(self) -> Sequence[str]:
+        return self.whole().output_names()
+
+    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
+        return self.whole().infer_shape(inputs, outputs)
+
+    def infer_type(self, inputs: Types, outputs: Types) -> tuple[Types, Types]:
+        return self.whole().infer_type(inputs, outputs)
+
+    def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
+        return [apply(self.whole(), *inputs)]
+
+
+@register("argsort")
+@dataclass(frozen=True)
+class ArgSort(Sort):
+    """The indices that would sort along an axis, or the flattened data."""
+
+    dtype: DType = FLOAT32
+
+    def whole(self) -> TopK:
+        return TopK(self.axis, 0, "indices", self.is_ascend, self.dtype)
