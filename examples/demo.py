@@ -1,4 +1,4 @@
-"""A tour: bind a small network, run it both ways, check its gradient, and see its memory."""
+"""A tour: bind a small network, run it both ways, check it, see its memory, and train it."""
 
 import numpy as np
 
@@ -34,3 +34,15 @@ for inplace, reuse in (False, False), (True, False), (False, True), (True, True)
     switches = ["on" if switch else "off" for switch in (inplace, reuse)]
     print(f"{switches[0]:10}{switches[1]:7}{plan.arena_size / 2**20:5.1f} MiB")
 print(f"\nThese run in place: {', '.join(plan.inplace)}")
+
+# Each picture is noise with a faint stripe, whose row is its class.
+labels = np.random.randint(0, 10, 2400)
+pictures = np.random.normal(0, 1, (2400, 3, 12, 12))
+pictures[np.arange(2400), :, labels + 1] += 1
+train = mx.io.NDArrayIter(pictures[:2000], labels[:2000], batch_size=50, shuffle=True)
+held_out = mx.io.NDArrayIter(pictures[2000:], labels[2000:], batch_size=50)
+mx.random.seed(0)
+module = mx.mod.Module(mx.sym.SoftmaxOutput(net, name="softmax"))
+module.fit(train, optimizer="adam", initializer=mx.init.Xavier(), num_epoch=3)
+((_, accuracy),) = module.score(held_out, "acc")
+print(f"\nAfter training for three epochs, it finds {accuracy:.0%} of new stripes.")

@@ -17,6 +17,7 @@ from minigraph import (
 )
 from minigraph.attribute import AttrScope
 from minigraph.base import MXNetError
+from minigraph.compat import NOT_OFFERED, absent_module, answer_for, install_as_mxnet
 from minigraph.context import Context, cpu, cpu_pinned, current_context, gpu
 from minigraph.runtime.backend import LOADERS, Backend
 from minigraph.runtime.options import BindOptions
@@ -28,23 +29,29 @@ sym = symbol
 
 _OPERATOR_MODULES = (
     "activation binary convolution creation detection indexing joining loss normalization "
-    "pooling product reduction repeating reshape resizing slicing softmax sorting unary"
+    "pooling product reduction repeating reshape resizing slicing softmax sorting unary updates"
 )
 for _module in _OPERATOR_MODULES.split():
     importlib.import_module(f"minigraph.ops.{_module}")
 
 # These are imported when they are first used.
 _LAZY = {
-    "extend": "extend",
-    "test_utils": "test_utils",
-    "visualization": "viz",
-    "viz": "viz",
+    **{name: name for name in ("extend", "gluon", "test_utils", "viz")},
+    **{
+        name: f"train.{name}"
+        for name in ("callback", "initializer", "io", "kvstore", "lr_scheduler")
+    },
+    **{name: f"train.{name}" for name in ("metric", "module", "monitor", "optimizer")},
+    **{"init": "train.initializer", "kv": "train.kvstore", "mod": "train.module"},
+    **{"mon": "train.monitor", "visualization": "viz"},
 }
 
 
 def __getattr__(attribute_name: str) -> Any:
     if attribute_name in _LAZY:
         return importlib.import_module(f"minigraph.{_LAZY[attribute_name]}")
+    if attribute_name in NOT_OFFERED:
+        return absent_module(attribute_name)
     raise AttributeError(f"module 'minigraph' has no attribute {attribute_name!r}")
 
 
@@ -60,6 +67,7 @@ def _load_cuda(ctx: Context) -> Backend:
     return load(ctx.device_id)
 
 
+answer_for("minigraph")
 LOADERS.update(native=_load_native, cuda=_load_cuda)
 
 __all__ = [
@@ -69,18 +77,33 @@ __all__ = [
     "MXNetError",
     "attribute",
     "base",
+    "callback",
     "context",
     "cpu",
     "cpu_pinned",
     "current_context",
     "executor",
     "extend",
+    "gluon",
     "gpu",
+    "init",
+    "initializer",
+    "install_as_mxnet",
+    "io",
+    "kv",
+    "kvstore",
+    "lr_scheduler",
+    "metric",
+    "mod",
     "model",
+    "module",
+    "mon",
+    "monitor",
     "name",
     "nd",
     "ndarray",
     "operator",
+    "optimizer",
     "random",
     "sym",
     "symbol",

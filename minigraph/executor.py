@@ -69,6 +69,13 @@ class Executor:
         )
         self._execution = Execution(graph, binding, options or BindOptions())
         self._gradient_storages = {id(t.storage) for t in binding.gradients.values()}
+        self._losses = [
+            (node, entry.owner.node.name)
+            for node in graph.nodes
+            if node.op.is_loss
+            for slot, entry in zip(node.op.input_names(), node.inputs, strict=False)
+            if slot == "label" and entry.node.is_variable
+        ]
         self._monitor: Callable[[str, NDArray], object] | None = None
         self._watched: list[tuple[str, NDArray]] = []
 
@@ -110,6 +117,10 @@ class Executor:
             raise MXNetError(
                 f"{len(out_grads)} gradients were given for {len(self.outputs)} outputs"
             )
+        if (
+            self._losses and self._ctx.device_type != "gpu"
+        ):  # where reading would make the host wait
+            self._check_labels(self.arg_dict)
         self._execution.backward([self._head(*pair) for pair in enumerate(out_grads)])
 
     def copy_params_from(
@@ -189,6 +200,16 @@ class Executor:
     def debug_str(self) -> str:
         """The steps, the kernel and memory of each, and the total memory."""
         return describe_program(self._execution.main.program)
+
+    def _check_labels(self, arrays: Mapping[str, Any]) -> None:
+        for node, name in self._losses:
+            try:
+                if name in arrays:
+                    node.op.check_label(
+                        np.asarray(arrays[name]), [entry.spec for entry in node.inputs]
+                    )
+            except MXNetError as error:
+                raise error.at(f"{node}, input {name!r}") from None
 
     def _check_argument(self, name: str, value: Any) -> None:
         if name not in self.arg_dict:

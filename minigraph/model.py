@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from minigraph import ndarray as nd
 from minigraph import symbol as sym
@@ -13,9 +14,32 @@ from minigraph.ndarray.ndarray import NDArray
 from minigraph.ndarray.stored import serialise
 from minigraph.symbol.symbol import Symbol
 
-__all__ = ["load_checkpoint", "load_params", "save_checkpoint"]
+__all__ = [
+    "BatchEndParam",
+    "FeedForward",  # noqa: F822 (from __getattr__)
+    "load_checkpoint",
+    "load_params",
+    "save_checkpoint",
+]
 
 Params = dict[str, NDArray]
+
+
+class BatchEndParam(NamedTuple):
+    """What a callback is given after each batch."""
+
+    epoch: int
+    nbatch: int
+    eval_metric: Any
+    locals: dict[str, Any] | None
+
+
+def __getattr__(name: str) -> Any:
+    if name == "FeedForward":  # it is built on Module, which is built on this module
+        from minigraph.train.feed_forward import FeedForward
+
+        return FeedForward
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def symbol_path(prefix: PathLike) -> str:
@@ -35,17 +59,37 @@ def save_checkpoint(
     remove_amp_cast: bool = True,
 ) -> None:
     """Write both files. If either cannot be written, neither of the old ones is touched."""
-    arrays = {f"arg:{name}": array for name, array in arg_params.items()}
-    arrays.update({f"aux:{name}": array for name, array in aux_params.items()})
-    files: dict[PathLike, Chunks] = {params_path(prefix, epoch): serialise(arrays)}
+    write_files(checkpoint_files(prefix, epoch, symbol, arg_params, aux_params))
+
+
+def checkpoint_files(
+    prefix: PathLike,
+    epoch: int,
+    symbol: Symbol | None,
+    arg_params: Mapping[str, NDArray],
+    aux_params: Mapping[str, NDArray],
+) -> dict[PathLike, Chunks]:
+    files: dict[PathLike, Chunks] = {
+        params_path(prefix, epoch): serialise_params(arg_params, aux_params)
+    }
     if symbol is not None:
         files[symbol_path(prefix)] = [symbol.tojson().encode()]
-    write_files(files)
+    return files
+
+
+def serialise_params(
+    arg_params: Mapping[str, NDArray], aux_params: Mapping[str, NDArray]
+) -> Chunks:
+    arrays = {f"arg:{name}": array for name, array in arg_params.items()}
+    return serialise(arrays | {f"aux:{name}": array for name, array in aux_params.items()})
 
 
 def load_params(prefix: PathLike, epoch: int) -> tuple[Params, Params]:
     """Return the arguments and the auxiliary states, by name."""
-    path = params_path(prefix, epoch)
+    return read_params(params_path(prefix, epoch))
+
+
+def read_params(path: PathLike) -> tuple[Params, Params]:
     arrays = nd.load(path)
     if arrays and not isinstance(arrays, dict):
         raise MXNetError(f"{path}: its arrays have no names", "read it with mx.nd.load")

@@ -1,13 +1,14 @@
-"""The random state that operators draw from."""
+"""Random arrays, and the state that all operators draw from."""
 
 from __future__ import annotations
 
 import operator
 
+from minigraph.ndarray.random import normal, randint, randn, uniform
 from minigraph.runtime import keys
 from minigraph.runtime.context import Context
 
-__all__ = ["seed"]
+__all__ = ["normal", "randint", "randn", "seed", "uniform"]
 
 
 def seed(seed_state: int, ctx: Context | str = "all") -> None:

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from minigraph.base import FLOAT32, DType
+import numpy as np
+
+from minigraph.base import FLOAT32, DType, MXNetError
 from minigraph.families.map import elementwise, full
 from minigraph.families.reduce import reduce
 from minigraph.graph import expr
@@ -16,9 +18,9 @@ from minigraph.graph.build import apply, reshape
 from minigraph.graph.expr import Expr, where
 from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Shapes, Types
+from minigraph.graph.op import Array, Shapes, Types
 from minigraph.graph.registry import register
-from minigraph.graph.spec import Shape, is_known, merge_shapes
+from minigraph.graph.spec import Shape, TensorSpec, is_known, merge_shapes
 from minigraph.ops.rules import FloatOp
 from minigraph.ops.softmax import Softmax
 
@@ -107,6 +109,17 @@ class SoftmaxOutput(LabelledLoss):
                 *(result, label, number, self._scale(label, working_type(data.dtype)), head),
             )
         return [reshape(share, data.shape), None]
+
+    def check_label(self, label: Array, inputs: Sequence[TensorSpec]) -> None:
+        classes, numbers = self._folded(inputs[0].shape)[1], np.trunc(label)
+        legal = ((numbers >= 0) & (numbers < classes)) | (
+            self.use_ignore & (numbers == self.ignore_label)
+        )
+        if inputs[1].shape != inputs[0].shape and not legal.all():
+            raise MXNetError(
+                f"label {label[~legal][0]:g} is outside the classes, which are 0 to {classes - 1}",
+                "number the classes from 0, or set use_ignore and ignore_label",
+            )
 
     def _folded(self, shape: Shape) -> Shape:
         """The data as (rows, classes, places)."""
@@ -217,3 +230,6 @@ class MakeLoss(FloatOp):
 @register("make_loss")
 class PlainLoss(MakeLoss):
     """The data itself, as a loss: the same as MakeLoss."""
+
+    def output_names(self) -> Sequence[str]:
+        return ("loss",)

@@ -1,5 +1,7 @@
 """The commands, and the examples."""
 
+import re
+
 import numpy as np
 import pytest
 from support import ROOT, array, python
@@ -82,6 +84,8 @@ EXAMPLES = {
     "check_gradients": "Caught: the gradient of x",
     "memory_plan": "Not in place: softsign",
     "new_operator": "mish",
+    "train_lenet": "Held-out accuracy",
+    "fine_tune": "The early layers are unchanged",
 }
 
 
@@ -89,4 +93,8 @@ EXAMPLES = {
     "path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
 )
 def test_example(path, tmp_path):
-    assert EXAMPLES[path.stem] in python(path, cwd=tmp_path).stdout
+    if path.stem == "fine_tune":
+        python(path.with_stem("train_lenet"), cwd=tmp_path)
+    output = python(path, cwd=tmp_path).stdout
+    assert EXAMPLES[path.stem] in output
+    assert all(float(score) >= 95 for score in re.findall(r"([\d.]+)%", output))

@@ -1,4 +1,4 @@
-"""The results recorded from MXNet 1.9.1, for every case whose operators are registered."""
+"""The results recorded from MXNet 1.9.1."""
 
 import pytest
 from conformance import check
@@ -6,12 +6,7 @@ from support import ROOT
 
 import minigraph as mx
 
-REGISTERED = set(mx.operator.get_all_registered_operators())
-CASES = [
-    case
-    for case in check.load(ROOT / "tests/conformance/corpus.npz")
-    if case["group"] == "core" or REGISTERED.issuperset(case["ops"])
-]
+CASES = check.load(ROOT / "tests/conformance/corpus.npz")
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])

@@ -8,6 +8,9 @@ from minigraph.graph.registry import OPERATORS
 
 RANDOM = np.random.RandomState(0)
 POSITIVE = RANDOM.uniform(0.5, 2, (3, 4, 5))
+INDICES = np.array([[0, 3, 3], [-1, 9, 1]], "int32")
+WIDE = ["float32", "float64"]  # beside float16 data, BatchNorm's other inputs are float32
+NO_INPUT = {"differentiate": False, "special_values": False}
 IMAGE = (2, 4, 6, 7)
 
 
@@ -73,6 +76,92 @@ ROWS = {
     "clip": [row(a_min=-0.5, a_max=0.75)],
     "add_n": [row((3, 4), (3, 4), (3, 4))],
     "where": [row(np.array([0, 2, 0], "int32"), (3, 4), (3, 4))],
+    "Deconvolution": [
+        row(
+            IMAGE,
+            kernel=(3, 2),
+            num_filter=6,
+            num_group=2,
+            stride=(2, 3),
+            dilate=(2, 2),
+            adj=(1, 0),
+        ),
+        row(
+            IMAGE,
+            kernel=(3, 3),
+            num_filter=2,
+            stride=(2, 2),
+            target_shape=(8, 12),
+            layout="NHWC",
+            no_bias=False,
+        ),
+        row((1, 2, 2, 3, 2), kernel=(2, 2, 3), num_filter=3, stride=(2, 1, 2), pad=(0, 0, 1)),
+    ],
+    "BatchNorm": [
+        row(dtypes=WIDE),
+        row(dtypes=WIDE, fix_gamma=False, axis=-1, output_mean_var=True),
+        row(dtypes=WIDE, fix_gamma=False, use_global_stats=True),
+    ],
+    "_contrib_SyncBatchNorm": [row(dtypes=WIDE, key="a")],
+    "LayerNorm": [row(), row(axis=1, output_mean_var=True)],
+    "L2Normalization": [row(mode=mode) for mode in ("instance", "channel", "spatial")],
+    "LRN": [row(nsize=3, alpha=0.5)],
+    "Dropout": [row(), row(p=0.25, axes=(0, 2))],
+    "Concat": [row((2, 3), (2, 1), (2, 2))],
+    "stack": [row((2, 3), (2, 3), axis=-1)],
+    "SliceChannel": [row(num_outputs=3, squeeze_axis=True), row(num_outputs=2, axis=2)],
+    "Pad": [
+        row(mode=mode, pad_width=(0, 0, 0, 1, 2, 3, 1, 0))
+        for mode in ("constant", "edge", "reflect")
+    ],
+    "Crop": [row(IMAGE, (1, 1, 3, 4), center_crop=True)],
+    "slice": [row(begin=(None, 2, 1), end=(None, None, 4), step=(1, -1, 2))],
+    "slice_like": [row((4, 5), (2, 9), axes=0)],
+    "reshape_like": [row((4, 6), (3, 8))],
+    "reverse": [row(axis=(0, -1))],
+    "expand_dims": [row(axis=-2)],
+    "SwapAxis": [row(dim1=1, dim2=3)],
+    "depth_to_space": [row(IMAGE, block_size=2)],
+    "space_to_depth": [row((1, 2, 4, 6), block_size=2)],
+    "broadcast_to": [row((3, 1), shape=(2, 0, 20))],
+    "broadcast_axis": [row((3, 1), axis=1, size=4)],
+    "broadcast_like": [row((3, 1), (3, 4))],
+    "repeat": [row(repeats=2), row(repeats=3, axis=1)],
+    "tile": [row((2, 3), reps=(2, 1, 3))],
+    "dot": [row((3, 4), (4, 2, 5)), row((4, 3), (5, 4), transpose_a=True, transpose_b=True)],
+    "batch_dot": [row((2, 3, 3, 4), (2, 3, 4, 5))],
+    "take": [row((3, 4, 2), INDICES, axis=1, mode=mode) for mode in ("clip", "wrap")],
+    "Embedding": [row(INDICES, input_dim=4, output_dim=300)],
+    "pick": [row((2, 3, 4), INDICES, mode="wrap")],
+    "one_hot": [row(INDICES, depth=4, differentiate=False)],
+    "UpSampling": [
+        row((1, 2, 4, 2), (1, 3, 2, 1), scale=2, sample_type="nearest"),
+        row(IMAGE, scale=3, sample_type="bilinear"),
+    ],
+    "_contrib_BilinearResize2D": [
+        row(height=7, width=3, align_corners=corners) for corners in (0, 1)
+    ],
+    "_contrib_AdaptiveAvgPooling2D": [row(), row(output_size=(3, 7))],
+    "_contrib_box_nms": [row(POSITIVE.reshape(2, 5, 6), in_format="center", overlap_thresh=0.2)],
+    "topk": [row(k=2, ret_typ=kind) for kind in ("indices", "value", "both", "mask")],
+    "norm": [row(), row(ord=1, axis=1)],
+    "prod": [row(np.array([[0.0, 2, 3], [0, 0, 1], [1.5, 2, -1]]), axis=1)],
+    **{name: [row(axis=1)] for name in ("argmax", "argmin", "nanprod")},
+    **{
+        name: [row(shape=(2, 3), **NO_INPUT)]
+        for name in ("_zeros", "_ones", "_random_uniform", "_random_normal")
+    },
+    "_full": [row(shape=2, value=3, **NO_INPUT)],
+    "_arange": [row(start=5, **NO_INPUT)],
+    "_random_randint": [row(shape=9, low=-3, high=4, **NO_INPUT)],
+    **{name: [row(POSITIVE - 1.25)] for name in ("arcsin", "arccos", "arctanh", "tan")},
+    **{
+        name: [row(POSITIVE + 1)]
+        for name in ("log2", "log10", "log1p", "arccosh", "rsqrt", "reciprocal", "rcbrt", "cbrt")
+    },
+    "_mod": [row((3, 4, 5), POSITIVE)],
+    "broadcast_mod": [row((3, 1, 5), POSITIVE[:1])],
+    "_rmod_scalar": [row(POSITIVE, scalar=5)],
     "BlockGrad": [row(differentiate=False)],
     **{name: [row(POSITIVE)] for name in ("log", "sqrt", "_rdiv_scalar")},
     **{
@@ -91,9 +180,14 @@ def rows_for(name):
     return ROWS.get(name, [default])
 
 
-# Custom has no meaning of its own; test_extending.py tries it.
+# test_extending.py tries Custom, and test_recorded.py the optimizers' updates.
 BUILT_IN = sorted(
-    {op.name for op in OPERATORS.values() if op.__module__.startswith("minigraph.")} - {"Custom"}
+    {
+        op.name
+        for op in OPERATORS.values()
+        if op.__module__.startswith("minigraph.ops.") or op.name in ("Cast", "cast_storage")
+    }
+    - {name for name in OPERATORS if name.endswith("_update")}
 )
 
 

@@ -73,7 +73,7 @@ class Elementwise(Op):
         (output,) = outputs
         result = self.scalar(*placeholders(len(inputs)))
         dtypes = [array.dtype for array in inputs]
-        formula, constants, read = compile_expression(result, dtypes, output.array.dtype)
+        formula, constants, read = compile_expression([result], dtypes, output.array.dtype)
         arrays = [inputs[index] for index in read]
         output.store(formula.evaluate(arrays, constants, output.array.shape)[0])
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from minigraph.base import DType
-from minigraph.graph.build import apply
+from minigraph.graph.build import apply, apply_all
 from minigraph.graph.expr import Operand
 from minigraph.graph.formula import Formula, compile_expression, placeholders
 from minigraph.graph.node import Entry
@@ -79,10 +79,19 @@ def elementwise(
     dtype = inputs[0].dtype if dtype is None else dtype
     shape = broadcast_shapes(*[entry.shape for entry in inputs]) if shape is None else shape
     result = function(*placeholders(len(inputs)))
-    formula, constants, read = compile_expression(result, [e.dtype for e in inputs], dtype)
+    formula, constants, read = compile_expression([result], [e.dtype for e in inputs], dtype)
     if len(formula.instructions) == len(read) == 1 and inputs[read[0]].shape == shape:
         return inputs[read[0]]
     return apply(Map(formula, constants, shape, keeps_sparse), *[inputs[at] for at in read])
+
+
+def elementwise_all(function: Callable[..., Sequence[Operand]], *inputs: Entry) -> list[Entry]:
+    """Several results of the first input's shape and type, from one node. All must be used."""
+    results = function(*placeholders(len(inputs)))
+    formula, constants, read = compile_expression(
+        results, [e.dtype for e in inputs], inputs[0].dtype
+    )
+    return apply_all(Map(formula, constants, inputs[0].shape), [inputs[at] for at in read])
 
 
 def cast(entry: Entry, dtype: DType) -> Entry:
@@ -95,5 +104,5 @@ def full(shape: Shape, dtype: DType, value: float) -> Entry:
 
 def duplicate(entry: Entry) -> Entry:
     """The same values in memory of their own."""
-    formula, constants, _ = compile_expression(placeholders(1)[0], [entry.dtype], entry.dtype)
+    formula, constants, _ = compile_expression(placeholders(1), [entry.dtype], entry.dtype)
     return apply(Map(formula, constants, entry.shape, keeps_sparse=True), entry)

@@ -181,10 +181,11 @@ def placeholders(count: int) -> list[Expr]:
 
 
 def compile_expression(
-    result: Operand, input_types: Sequence[DType], output_type: DType
+    results: Sequence[Operand], input_types: Sequence[DType], output_type: DType
 ) -> tuple[Formula, bytes, list[int]]:
-    """Type an expression. Return its formula, its constants, and the inputs that it reads."""
-    order = _post_order(constant(result))
+    """Type some expressions. Return their formula, its constants, and the inputs that it reads."""
+    roots = [constant(result) for result in results]
+    order = _post_order(roots)
     read = sorted({node.value for node in order if node.kind == "input"})
     dtypes = [output_type, *(input_types[number] for number in read)]
     work = INT64 if _stays_integral(order, dtypes) else working_type(*dtypes)
@@ -208,7 +209,7 @@ def compile_expression(
             typed = tuple(map(builder.cast, args, argument_types))
             number = builder.add(kind, result_type, typed)
         numbers[id(node)] = number
-    return *builder.finish([builder.cast(numbers[id(order[-1])], output_type)]), read
+    return *builder.finish([builder.cast(numbers[id(root)], output_type) for root in roots]), read
 
 
 def _signature(kind: str, count: int, work: DType) -> tuple[list[DType], DType]:
@@ -228,10 +229,10 @@ def _stays_integral(order: Sequence[Expr], dtypes: Sequence[DType]) -> bool:
     )
 
 
-def _post_order(root: Expr) -> list[Expr]:
+def _post_order(roots: Sequence[Expr]) -> list[Expr]:
     order: list[Expr] = []
     seen: set[int] = set()  # by id, since == on expressions builds an expression
-    stack = [(root, False)]
+    stack = [(root, False) for root in roots]
     while stack:
         node, args_done = stack.pop()
         if args_done:

@@ -194,6 +194,9 @@ class Op(
         """Attributes for the variable that is made when the input `name` is left out."""
         return {}
 
+    def check_label(self, label: Array, inputs: Sequence[TensorSpec]) -> None:
+        """Refuse values of a bound input named label that backward could make no sense of."""
+
     def count_outputs(self) -> int:
         return len(self.output_names()) + len(self.mutates())
 

@@ -2,14 +2,16 @@
 
 from minigraph.arithmetic import BINARY, binary_function
 from minigraph.functions import lookups, namespace
-from minigraph.ndarray import sparse
+from minigraph.ndarray import random, sparse
 from minigraph.ndarray.creation import (
     arange,
     array,
+    concatenate,
     empty,
     from_dlpack,
     from_numpy,
     full,
+    moveaxis,
     ones,
     to_dlpack_for_read,
     to_dlpack_for_write,
@@ -28,6 +30,18 @@ _internal = namespace(API, "_internal")
 _OWN = (
     *("NDArray", "arange", "array", "empty", "full", "ones", "zeros", "waitall"),
     *("from_dlpack", "from_numpy", "to_dlpack_for_read", "to_dlpack_for_write"),
-    *("load", "load_frombuffer", "save", "contrib", "op", "sparse", "true_divide", *BINARY),
+    *(
+        "concatenate",
+        "moveaxis",
+        "random",
+        "load",
+        "load_frombuffer",
+        "save",
+        "contrib",
+        "op",
+        "sparse",
+        "true_divide",
+        *BINARY,
+    ),
 )
 __getattr__, __dir__ = lookups(API, __name__, own=_OWN)

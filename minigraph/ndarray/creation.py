@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,21 @@ def arange(
     require(step != 0, "the step of a range cannot be 0")
     values = np.arange(0, start, step) if stop is None else np.arange(start, stop, step)
     return array(values.repeat(repeat), ctx, dtype)
+
+
+def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = True) -> NDArray:
+    """Join arrays along an axis, on the first one's device."""
+    if len(arrays) == 1 and not always_copy:
+        return arrays[0]
+    moved = [each.as_in_context(arrays[0].context) for each in arrays]
+    result: NDArray = NDArray._call("concat", *moved, dim=axis)
+    return result
+
+
+def moveaxis(tensor: NDArray, source: Any, destination: Any) -> NDArray:
+    order = np.moveaxis(np.empty(range(tensor.ndim)), source, destination).shape
+    result: NDArray = tensor.transpose(order)
+    return result
 
 
 class _Capsule:

@@ -11,7 +11,7 @@ from minigraph.arithmetic import Arithmetic
 from minigraph.base import DType, MXNetError, as_dtype
 from minigraph.families.copy import Copy, Piece, Region, broadcast_strides
 from minigraph.functions import Api, configure, make_function
-from minigraph.graph.attributes import parse_shape
+from minigraph.graph.attributes import make_op, parse_shape
 from minigraph.graph.formula import convert
 from minigraph.graph.op import Array, Op
 from minigraph.graph.registry import lookup
@@ -154,6 +154,24 @@ class NDArray(Arithmetic):
             return self._view(np.empty(self.shape).reshape(codes).shape)
         return self._view(resolve_shape(self.shape, codes, reverse))
 
+    def expand_dims(self, axis: int, inplace: bool = False) -> NDArray:
+        return self._reshaped("expand_dims", inplace, axis=axis)
+
+    def flatten(self, inplace: bool = False) -> NDArray:
+        return self._reshaped("flatten", inplace)
+
+    def squeeze(self, axis: Any = None, inplace: bool = False) -> NDArray:
+        return self._reshaped("squeeze", inplace, axis=axis)
+
+    def _reshaped(self, name: str, inplace: bool, **attrs: Any) -> NDArray:
+        """A copy, or with `inplace` a view."""
+        if inplace:
+            return self._view(
+                make_op(lookup(name), attrs).result_specs([self._tensor.spec])[0].shape
+            )
+        result: NDArray = self._call(name, self, **attrs)
+        return result
+
     def _view(self, shape: Shape, start: int = 0) -> NDArray:
         spec = self._tensor.spec
         return NDArray(
@@ -242,6 +260,7 @@ class NDArray(Arithmetic):
 
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
     __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
+    __imod__ = _in_place("modulo")
 
     @classmethod
     def _call(cls, name: str, /, *args: Any, **kwargs: Any) -> Any:

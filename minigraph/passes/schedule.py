@@ -32,6 +32,7 @@ class Schedule:
     updates: range  # skipped when forward is replayed
     backward: range
     homes: Mapping[Entry, Home]
+    updated: Collection[int]  # the inputs that a forward pass writes
     added: Collection[Entry]  # gradients that are added to their home
 
 
@@ -59,7 +60,12 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
         homes[source] = Home("output", number)
     updates: list[Node] = []
     for number, entry in graph.updates.items():
-        homes[copied(entry, updates)] = Home("input", number)
+        direct = (
+            not graph.gradients
+            and entry not in homes
+            and _can_overwrite(forward, homes, number, entry)
+        )
+        homes[entry if direct else copied(entry, updates)] = Home("input", number)
     added = set()
     for number, entry in graph.gradients.items():
         source, adds = entry.owner, number in added_gradients
@@ -82,7 +88,21 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
 
     end = len(forward) + len(updates)
     phases = range(len(first)), range(len(first), len(forward)), range(len(forward), end)
-    return Schedule(first + later, *phases, range(end, end + len(backward)), homes, added)
+    return Schedule(
+        first + later, *phases, range(end, end + len(backward)), homes, set(graph.updates), added
+    )
+
+
+def _can_overwrite(
+    forward: Sequence[Node], homes: Mapping[Entry, Home], number: int, entry: Entry
+) -> bool:
+    """Whether the last step may write a state's next value over its old one, if never replayed."""
+    pairs = entry.node.op.inplace()
+    return forward[-1:] == [entry.node] and all(
+        (position, entry.position) in pairs and source.spec.size == entry.spec.size
+        for position, source in enumerate(entry.node.inputs)
+        if homes.get(source.owner) == Home("input", number)
+    )
 
 
 def _prologue(graph: Graph, forward: Sequence[Node], homes: Mapping[Entry, Home]) -> set[Node]:
@@ -90,7 +110,7 @@ def _prologue(graph: Graph, forward: Sequence[Node], homes: Mapping[Entry, Home]
     steady: set[Node] = set()
     for node in graph.nodes:
         roles = {homes[entry].role for entry in node.entries if entry in homes}
-        if roles == {"input"} or (
+        if (node.is_variable and roles == {"input"}) or (
             not roles and node.op.pure and all(entry.node in steady for entry in node.inputs)
         ):
             steady.add(node)

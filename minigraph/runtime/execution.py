@@ -61,10 +61,7 @@ class Instance:
         self.replay = runner(phases.forward)
         self.backward = runner(phases.backward)
 
-        written = [
-            *binding.outputs,
-            *(self.frame.tensors[program.steps[at].outputs[0].slot] for at in phases.updates),
-        ]
+        written = [*binding.outputs, *(binding.inputs[number] for number in phases.updated)]
         self.written = [tensor.storage for tensor in written]
         sources = {operand.slot for at in phases.prologue for operand in program.steps[at].inputs}
         self._watched = [

@@ -32,9 +32,6 @@ class _Call:
         self.results = [entry.spec for entry in graph.outputs]
         self.program = Program(graph, backend, BindOptions())
         self.run = self.program.code.runner(range(len(self.program.steps)))
-        self.updated = [
-            self.program.steps[at].outputs[0].slot for at in self.program.schedule.updates
-        ]
         steps = self.program.steps
         self.is_one_map = len(steps) == 1 and isinstance(steps[0].node.op, Map)
 
@@ -78,8 +75,8 @@ def invoke(
         elif role == "key":
             frame.fill(slot, allocate(ctx, KEY_SPEC))
             frame.tensors[slot].write(keys.next_key())
-    for slot in call.updated:
-        frame.tensors[slot].storage.version += 1
+    for number in program.schedule.updated:
+        inputs[number].storage.version += 1
     call.run(frame)
     return outputs
 

@@ -12,9 +12,16 @@ _seed = int.from_bytes(os.urandom(8))
 _counter = itertools.count()
 
 
-def seed(value: int) -> None:
+def seed(value: int, given: int = 0) -> None:
     global _seed, _counter
-    _seed, _counter = value, itertools.count()
+    _seed, _counter = value, itertools.count(given)
+
+
+def get_state() -> tuple[int, int]:
+    """The seed, and how many keys it has given."""
+    given = next(_counter)
+    seed(_seed, given)
+    return _seed, given
 
 
 def next_key() -> int:

@@ -2,12 +2,14 @@
 
 from minigraph.arithmetic import binary_function
 from minigraph.functions import lookups, namespace
-from minigraph.symbol.creation import Group, Variable, load, var
+from minigraph.symbol.creation import Group, Variable, arange, full, load, ones, var, zeros
 from minigraph.symbol.symbol import API, Symbol, load_json
 
 maximum = binary_function(Symbol, "maximum")
 minimum = binary_function(Symbol, "minimum")
 pow = power = binary_function(Symbol, "power")
+hypot = binary_function(Symbol, "hypot")
+random = namespace(API, "random", "_random_")
 op = namespace(API, "op")
 contrib = namespace(API, "contrib", "_contrib_")
 sparse = namespace(API, "sparse")
@@ -15,6 +17,7 @@ _internal = namespace(API, "_internal")
 
 _OWN = (
     *("Group", "Symbol", "Variable", "var", "load", "load_json"),
+    *("arange", "full", "ones", "zeros", "hypot", "random"),
     *("maximum", "minimum", "pow", "power", "contrib", "op", "sparse"),
 )
 __getattr__, __dir__ = lookups(API, __name__, own=_OWN)

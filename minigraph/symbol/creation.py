@@ -59,6 +59,33 @@ def Group(symbols: Iterable[Symbol]) -> Symbol:
     return Symbol([entry for member in members for entry in member._outputs])
 
 
+def zeros(shape: Any, dtype: Any = None, **kwargs: Any) -> Any:
+    """A constant. In `shape`, 0 is a dimension that is inferred from its readers."""
+    return Symbol._call("_zeros", shape=shape, dtype=dtype or "float32", **kwargs)
+
+
+def ones(shape: Any, dtype: Any = None, **kwargs: Any) -> Any:
+    return Symbol._call("_ones", shape=shape, dtype=dtype or "float32", **kwargs)
+
+
+def full(shape: Any, val: float, dtype: Any = None, **kwargs: Any) -> Any:
+    return Symbol._call("_full", shape=shape, dtype=dtype or "float32", value=val, **kwargs)
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1.0,
+    repeat: int = 1,
+    infer_range: bool = False,
+    name: str | None = None,
+    dtype: Any = None,
+) -> Any:
+    return Symbol._call(
+        "_arange", start, stop, step, repeat, infer_range, name=name, dtype=dtype or "float32"
+    )
+
+
 def load(fname: PathLike) -> Symbol:
     """Read a symbol from a JSON file."""
     try:

@@ -99,7 +99,13 @@ def _lifetimes(plan: MemoryPlan) -> Iterator[tuple[int, tuple[int, int]]]:
         writers = [at for _, at in flow.predecessors(("tensor", number))]
         readers = [at for _, at in flow.successors(("tensor", number))]
         if tensor.home in ("input", "head", "key"):
-            early = [at for at in writers if plan.steps[at].phase != "update"]
+            # A state is updated at the end of forward: by a copy, or by the last step itself.
+            early = [
+                at
+                for at in writers
+                if plan.steps[at].phase != "update"
+                and at < len(plan.steps) - 1 - _count_updates(plan)
+            ]
             _require(not early, f"{tensor.name!r} is bound, but a step writes to it")
             continue
         _require(len(writers) == 1, f"{tensor.name!r} is written by {len(writers)} steps")
@@ -115,6 +121,10 @@ def _lifetimes(plan: MemoryPlan) -> Iterator[tuple[int, tuple[int, int]]]:
                 span == (tensor.first, tensor.last), f"{tensor.name!r} really lives for {span}"
             )
             yield number, span
+
+
+def _count_updates(plan: MemoryPlan) -> int:
+    return sum(step.phase == "update" for step in plan.steps)
 
 
 def _require(condition: bool, fault: str) -> None:

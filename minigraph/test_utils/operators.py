@@ -253,8 +253,8 @@ class _Subject:
         if self._has_gradient and not is_test and not np.isnan(result := apply([np.nan])[0]):
             raise AssertionError(f"{self._operator} turns NaN into {result}")
         for sign in 1, -1:
-            *far, limit = apply(sign * np.array([1e20, 1e25, 1e30, np.inf]))
-            grows = 1e10 < abs(far[0]) < abs(far[1]) < abs(far[2])
+            *far, limit = apply(sign * np.array([1e11 + 0.37, 1e13 + 0.71, 1e30, np.inf]))
+            grows = 1e5 < abs(far[0]) < abs(far[1]) < abs(far[2])
             if (grows or np.allclose(far, far[0])) and np.isnan(limit):
                 raise AssertionError(
                     f"{self._operator} gives NaN at {sign * np.inf}, "

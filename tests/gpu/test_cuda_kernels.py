@@ -132,7 +132,9 @@ def test_check_operator_includes_the_gpu(name, attrs):
 
 
 @pytest.mark.parametrize(
-    "case", [c for c in CASES if c["group"] != "layers"], ids=lambda c: c["name"]
+    "case",
+    [c for c in CASES if c["group"] != "layers" or c["name"].endswith("/0")],
+    ids=lambda c: c["name"],
 )
 def test_matches_mxnet(case):
     assert check.failure(mx, mx.gpu(), case) is None

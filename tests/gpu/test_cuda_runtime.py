@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support import array, bind, python, train_step
 from test_ndarray import KEYS, VALUES
+from test_training import digits, parameters, ready_module
 
 import minigraph as mx
 from minigraph.cuda.device import DeviceStorage
@@ -145,3 +146,20 @@ def test_a_missing_nvcc_is_named():
         "MXNetError: CUDA kernels are compiled on first use, and nvcc was not found"
         in python("-c", script, check=False).stderr
     )
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_training_matches_the_cpu_and_no_parameter_visits_the_host(optimizer, monkeypatch):
+    results = []
+    for ctx in mx.cpu(), GPU:
+        module, batches = ready_module(context=ctx, optimizer=optimizer, noisy=True), digits()
+        with monkeypatch.context() as patch:
+            patch.setattr(DeviceStorage, "read", lambda *args: pytest.fail("the host waited"))
+            for batch in batches:
+                module.forward_backward(batch)
+                module.update()
+        results.append(parameters(module))
+    np.testing.assert_allclose(*results, 0, 1e-5)
+    batch.label[0][0] = 3
+    with pytest.raises(mx.MXNetError, match="label 3 is outside"):
+        module.forward(batch)

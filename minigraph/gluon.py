@@ -1,0 +1,109 @@
+"""Inference with models that Gluon exported. Blocks and autograd are not offered."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from minigraph import ndarray as nd
+from minigraph import symbol as sym
+from minigraph.base import MXNetError
+from minigraph.compat import absent_module, not_offered
+from minigraph.context import Context
+from minigraph.executor import Executor
+from minigraph.formats.files import PathLike
+from minigraph.ndarray.ndarray import NDArray
+from minigraph.runtime.context import as_context
+from minigraph.symbol.inference import name_some
+from minigraph.symbol.symbol import Symbol
+
+__all__ = ["SymbolBlock"]
+__path__: list[str] = []  # so that `import mxnet.gluon.nn` gets as far as saying what is missing
+
+_SUBMODULES = ("block", "contrib", "data", "loss", "model_zoo", "nn", "parameter", "rnn", "utils")
+
+
+class SymbolBlock:
+    """A loaded model. Call it on its inputs, of any size, to get its outputs."""
+
+    def __init__(self, outputs: Symbol, inputs: Symbol | Sequence[Symbol]) -> None:
+        self._symbol, self._input_names = outputs, [str(each.name) for each in inputs]
+        self._params: dict[str, NDArray] = {}
+        self._executor: Executor | None = None
+
+    @staticmethod
+    def imports(
+        symbol_file: PathLike,
+        input_names: str | Sequence[str],
+        param_file: PathLike | None = None,
+        ctx: Context | Sequence[Context] | None = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+    ) -> SymbolBlock:
+        names = [input_names] if isinstance(input_names, str) else input_names
+        block = SymbolBlock(sym.load(symbol_file), [sym.Variable(name) for name in names])
+        if param_file is not None:
+            block.load_parameters(param_file, ctx, allow_missing, ignore_extra)
+        return block
+
+    def load_parameters(
+        self,
+        filename: PathLike,
+        ctx: Context | Sequence[Context] | None = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+    ) -> None:
+        stored = nd.load(filename)
+        if not isinstance(stored, dict):
+            raise MXNetError(f"{filename}: its arrays have no names")
+        arrays = {key.removeprefix("arg:").removeprefix("aux:"): x for key, x in stored.items()}
+        wanted = [name for name in self._symbol.list_inputs() if name not in self._input_names]
+        missing = [name for name in wanted if name not in arrays and not name.endswith("label")]
+        if missing and not allow_missing:
+            raise MXNetError(f"{filename} lacks {name_some(missing)}", "check input_names")
+        if (extra := sorted(set(arrays) - set(wanted))) and not ignore_extra:
+            raise MXNetError(f"{filename} also has {name_some(extra)}", "pass ignore_extra=True")
+        place = as_context(ctx[0] if isinstance(ctx, Sequence) else ctx)
+        self._params.update(
+            {name: arrays[name].as_in_context(place) for name in wanted if name in arrays}
+        )
+        self._executor = None
+
+    def hybridize(self, active: bool = True, **kwargs: Any) -> None:
+        """It always runs as a planned graph."""
+
+    def __call__(self, *inputs: NDArray) -> NDArray | list[NDArray]:
+        if len(inputs) != len(self._input_names):
+            raise TypeError(f"the model takes {self._input_names}, but got {len(inputs)} inputs")
+        given, executor = dict(zip(self._input_names, inputs, strict=True)), self._executor
+        if executor is None or any(
+            (executor.arg_dict[name].shape, executor.arg_dict[name].dtype) != (x.shape, x.dtype)
+            for name, x in given.items()
+        ):
+            self._executor = executor = self._bind(given)
+        outputs = [output.copy() for output in executor.forward(is_train=False, **given)]
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    forward = __call__
+
+    def _bind(self, given: dict[str, NDArray]) -> Executor:
+        known = {**self._params, **given}
+        names = self._symbol.list_inputs()
+        if missing := [name for name in names if name not in known and not name.endswith("label")]:
+            raise MXNetError(f"there are no values for {name_some(missing)}", "load the parameters")
+        self._symbol.infer_shape_partial(**{name: x.shape for name, x in given.items()})
+        return self._symbol.simple_bind(
+            next(iter(given.values())).context,
+            "null",
+            {name: x.dtype for name, x in known.items()},
+            shared_buffer=dict(self._params),
+            **{name: x.shape for name, x in known.items()},  # type: ignore[arg-type]
+        )
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    if name in _SUBMODULES:
+        return absent_module(f"gluon.{name}")
+    raise not_offered(f"gluon.{name}")

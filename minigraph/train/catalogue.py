@@ -1,0 +1,35 @@
+"""Classes that can be made by name, as optimizers, initializers and metrics can."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Generic, TypeVar
+
+from minigraph.base import suggest
+
+Made = TypeVar("Made")
+Class = TypeVar("Class", bound=type)
+
+
+class Catalogue(Generic[Made]):
+    def __init__(self, noun: str) -> None:
+        self._noun = noun
+        self._classes: dict[str, type[Made]] = {}
+
+    def register(self, klass: Class, *aliases: str) -> Class:
+        """Offer a class under its name in lower case. Use it as a decorator."""
+        self._classes.update(dict.fromkeys([klass.__name__.lower(), *aliases], klass))
+        return klass
+
+    def create(self, name: str | Made, /, *args: Any, **kwargs: Any) -> Made:
+        """From a name, or from JSON of the form [name, arguments]. An instance passes through."""
+        if not isinstance(name, str):
+            return name
+        text: str = name
+        if text.startswith("["):
+            text, kwargs = json.loads(text)
+        if text.lower() not in self._classes:
+            raise ValueError(
+                f"there is no {self._noun} {text!r}. To fix: {suggest(text, self._classes)}."
+            )
+        return self._classes[text.lower()](*args, **kwargs)

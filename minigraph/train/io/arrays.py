@@ -1,0 +1,113 @@
+"""Batches of arrays that are in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from minigraph import ndarray as nd
+from minigraph.ndarray.ndarray import NDArray
+from minigraph.ndarray.sparse import is_sparse
+from minigraph.train.io.batch import BatchHolder, DataBatch, DataDesc
+
+
+class NDArrayIter(BatchHolder):
+    """`data` and `label` are each an array, a list of arrays, or a dict of them by name.
+
+    A short last batch is filled from the start ("pad"), dropped ("discard"), or left for the
+    start of the next epoch ("roll_over"). Shuffling follows `numpy.random.seed`.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        last_batch_handle: str = "pad",
+        data_name: str = "data",
+        label_name: str = "softmax_label",
+        layout: str = "NCHW",
+    ) -> None:
+        super().__init__(batch_size)
+        if last_batch_handle not in ("pad", "discard", "roll_over"):
+            raise ValueError(
+                f"last_batch_handle must be pad, discard or roll_over, not {last_batch_handle!r}"
+            )
+        self.data, self.label = _named(data, data_name), _named(label, label_name)
+        counts = {name: source.shape[0] for name, source in self.data + self.label}
+        if (
+            not self.data
+            or len(set(counts.values())) > 1
+            or not min(*counts.values(), batch_size) > 0
+        ):
+            raise ValueError(
+                f"all arrays need the same number of samples, and batch_size at least 1: {counts}"
+            )
+        self.num_data, self.shuffle, self.last_batch_handle = (
+            self.data[0][1].shape[0],
+            shuffle,
+            last_batch_handle,
+        )
+        self.provide_data, self.provide_label = (
+            [
+                DataDesc(name, (batch_size, *x.shape[1:]), np.dtype(x.dtype).type, layout)
+                for name, x in each
+            ]
+            for each in (self.data, self.label)
+        )
+        self.hard_reset()
+
+    def __length_hint__(self) -> int:
+        left = (
+            len(self._order)
+            - self._taken
+            + (self.batch_size - 1) * (self.last_batch_handle == "pad")
+        )
+        return max(left // self.batch_size, 0)
+
+    def hard_reset(self) -> None:
+        """Start another epoch, without what the last one rolled over."""
+        self._order = (
+            np.random.permutation(self.num_data) if self.shuffle else np.arange(self.num_data)
+        )
+        self._taken = self._rolled = 0
+
+    def reset(self) -> None:
+        left = self._order[self._taken :]
+        self.hard_reset()
+        if self.last_batch_handle == "roll_over" and len(left) < self.batch_size:
+            self._order, self._rolled = np.concatenate([left, self._order]), len(left)
+
+    def iter_next(self) -> bool:
+        if not self.__length_hint__():
+            return False
+        rows = self._order.take(range(self._taken, self._taken + self.batch_size), mode="wrap")
+        # As in MXNet, samples that were rolled over count as padding, though they come first.
+        pad = max(
+            self._taken + self.batch_size - len(self._order), 0 if self._taken else self._rolled
+        )
+        self._taken += self.batch_size
+        data, label = (
+            [nd.array(x[rows], dtype=x.dtype) for _, x in each] for each in (self.data, self.label)
+        )
+        self.current_batch = DataBatch(data, label, pad)
+        return True
+
+
+def _named(arrays: Any, default: str) -> list[tuple[str, Any]]:
+    if not isinstance(arrays, Mapping):
+        listed = [] if arrays is None else arrays if isinstance(arrays, list | tuple) else [arrays]
+        arrays = {
+            default if len(listed) == 1 else f"_{n}_{default}": x for n, x in enumerate(listed)
+        }
+    return [(name, _source(arrays[name])) for name in sorted(arrays)]
+
+
+def _source(array: Any) -> Any:
+    """Something that rows can be taken from. As in mx.nd.array, only an NDArray keeps its type."""
+    if is_sparse(array):
+        return nd.sparse.csr_matrix(array).asscipy()
+    return array.asnumpy() if isinstance(array, NDArray) else np.asarray(array, np.float32)

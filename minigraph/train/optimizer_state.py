@@ -1,0 +1,119 @@
+"""The stored form of an optimizer's state. See docs/formats.md."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigraph import ndarray as nd
+from minigraph.base import MXNetError
+from minigraph.context import Context
+from minigraph.formats.files import identify
+from minigraph.ndarray.ndarray import NDArray
+from minigraph.ndarray.stored import serialise
+from minigraph.runtime import keys
+
+MAGIC = b"minigraph optimizer state\n"
+VERSION = 1
+
+
+class Saved(NamedTuple):
+    optimizer: str
+    num_update: int
+    counts: Mapping[Any, int]
+    names: Mapping[Any, str]
+    states: Mapping[Any, Any]
+
+
+def dumps(saved: Saved) -> bytes:
+    arrays: list[NDArray] = []
+
+    def encode(state: Any) -> Any:
+        if isinstance(state, NDArray):
+            arrays.append(state)
+            return {"array": len(arrays) - 1}
+        if isinstance(state, tuple | list):
+            return {"list" if isinstance(state, list) else "tuple": [*map(encode, state)]}
+        if state is None or isinstance(state, int | float | str):
+            return {"value": state}
+        raise MXNetError(
+            f"an optimizer's state cannot hold a {type(state).__name__}",
+            "use arrays, numbers and tuples",
+        )
+
+    header = {
+        "version": VERSION,
+        "optimizer": saved.optimizer,
+        "num_update": saved.num_update,
+        "weights": [
+            {
+                "index": index,
+                "name": saved.names.get(index),
+                "count": saved.counts.get(index),
+                "state": encode(state),
+            }
+            for index, state in saved.states.items()
+        ],
+        "random_key": keys.get_state(),
+        "numpy_random": np.random.get_state(legacy=False),
+    }
+    line = json.dumps(header, default=lambda value: value.tolist())
+    return b"".join([MAGIC, line.encode(), b"\n", *serialise(arrays)])
+
+
+def restore(content: bytes, optimizer: str, names: Mapping[Any, str]) -> Saved:
+    """Read a state that must be for this optimizer, and set the random generators from it."""
+    if not content.startswith(MAGIC):
+        if content.startswith(b"\x80"):
+            raise MXNetError(
+                "this is a pickle, as MXNet's .states files are, and loading one could run code",
+                "resume from the .params file alone, with a fresh optimizer",
+            )
+        kind = identify(content[:512]) or "of an unknown kind"
+        raise MXNetError(f"this is not an optimizer's state: it is {kind}")
+    line, _, rest = content.removeprefix(MAGIC).partition(b"\n")
+    try:
+        header = json.loads(line)
+        if header["version"] != VERSION:
+            raise MXNetError(
+                f"this state has format version {header['version']}", "upgrade minigraph"
+            )
+        arrays, weights = nd.load_frombuffer(rest), header["weights"]
+        saved = Saved(
+            header["optimizer"],
+            int(header["num_update"]),
+            {each["index"]: int(each["count"]) for each in weights if each["count"] is not None},
+            {each["index"]: each["name"] for each in weights if each["name"] is not None},
+            {each["index"]: _decode(each["state"], arrays) for each in weights},
+        )
+        if saved.optimizer != optimizer:
+            raise MXNetError(f"this state is of the optimizer {saved.optimizer}, not {optimizer}")
+        for index, name in saved.names.items():
+            if names and names.get(index) != name:
+                raise MXNetError(
+                    f"this state is of another network: parameter {index} was {name!r}"
+                )
+        key = [int(number) for number in header["random_key"]]
+        np.random.set_state(header["numpy_random"])
+        keys.seed(*key)
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+        raise MXNetError(f"the optimizer's state is truncated or damaged: {error!r}") from None
+    return saved
+
+
+def _decode(state: Any, arrays: Any) -> Any:
+    ((kind, content),) = dict(state).items()
+    if kind in ("tuple", "list"):
+        items = [_decode(item, arrays) for item in content]
+        return tuple(items) if kind == "tuple" else items
+    return arrays[content] if kind == "array" else content
+
+
+def placed(state: Any, ctx: Context) -> Any:
+    """A state with its arrays on `ctx`."""
+    if isinstance(state, tuple | list):
+        return type(state)(placed(item, ctx) for item in state)
+    return state.as_in_context(ctx) if isinstance(state, NDArray) else state
