@@ -20,7 +20,7 @@ REFERENCES = {
     "softplus": lambda values: np.logaddexp(values, 0),
 }
 for name in REFERENCES:
-    register_row(Elementwise, f"header_{name}", "", scalar=getattr(expr, name), __module__=__name__)
+    register_row(Elementwise, f"header_{name}", "", scalar=getattr(expr, name))
 
 
 def step(net, values, dtype="float32", head=1.0):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -43,7 +44,8 @@ def register_row(base: type[Op], names: str, doc: str, **members: Any) -> None:
     """
     body = {key: staticmethod(item) if callable(item) else item for key, item in members.items()}
     name, *aliases = names.split()
-    operator = type(name, (base,), {"__doc__": doc, "__module__": base.__module__, **body})
+    caller = sys._getframe(1).f_globals["__name__"]  # as namedtuple finds its module
+    operator = type(name, (base,), {"__doc__": doc, "__module__": caller, **body})
     register(name, *aliases)(operator)
 
 
