@@ -6,6 +6,7 @@ import ast
 import json
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ class Case(NamedTuple):
     shapes: dict[str, list[int]]  # of every variable
     output_shape: list[int]
     gradients: list[str]  # the variables to differentiate; none means forward only
+    is_network: bool = False
 
     def layers(self) -> Iterator[Layer]:
         nodes = json.loads(self.symbol)["nodes"]
@@ -37,7 +39,11 @@ class Case(NamedTuple):
 
     def values(self) -> dict[str, Array]:
         """The same numbers in every process."""
-        return {name: _noise(name, shape) for name, shape in self.shapes.items()}
+        return {name: _value(name, shape) for name, shape in self.shapes.items()}
+
+    def compared(self) -> list[str]:
+        """Of a network's gradients only the last weight's: the early ones cross too many kinks."""
+        return [name for name in self.gradients if name == "data" or name.endswith("weight")][-1:]
 
     def head(self) -> Array:
         return _noise("head", self.output_shape)
@@ -60,6 +66,32 @@ def _noise(name: str, shape: list[int]) -> Array:
     return np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape).astype("f4")
 
 
+def _value(name: str, shape: list[int]) -> Array:
+    """Sized so that a deep network's values neither vanish nor blow up."""
+    noise = _noise(name, shape)
+    if name.endswith(("gamma", "var")):
+        return 1 + noise / 16
+    return noise if name == "data" else noise / np.float32(np.prod(shape[1:] or [100]) ** 0.5)
+
+
+def network_cases(folder: Path) -> Iterator[Case]:
+    """Inference at batch 1 and 8, and forward plus backward, up to the scores."""
+    import minigraph as mx
+
+    large = ("resnet-18", "resnet-50", "mobilenet", "inception-bn")
+    rows = [(name, batch, False) for name in large for batch in (1, 8)]
+    rows += [(name, 8, True) for name in large[:3]] + [("lenet", 64, True)]
+    for name, batch, trains in rows:
+        scores = mx.sym.load(folder / f"{name}-symbol.json").get_children()[0]
+        data = (batch, 1, 28, 28) if name == "lenet" else (batch, 3, 224, 224)
+        arguments, (output,), states = scores.infer_shape(data=data)
+        names = scores.list_arguments() + scores.list_auxiliary_states()
+        shapes = {name: [*shape] for name, shape in zip(names, arguments + states, strict=True)}
+        learned = [name for name in scores.list_arguments() if name != "data"] * trains
+        label = f"{name} batch {batch}, {'both' if trains else 'forward'}"
+        yield Case(label, scores.tojson(), shapes, [*output], learned, is_network=True)
+
+
 def operator_cases() -> Iterator[Case]:
     """Activations and pooling, forward, and forward plus backward."""
     import minigraph as mx
@@ -76,6 +108,6 @@ def operator_cases() -> Iterator[Case]:
             pooled = mx.sym.Pooling(data, pool_type=kind, layout=layout, **window)
             rows.append((f"{kind} pool {layout}", pooled, shape))
     for name, symbol, shape in rows:
-        output = symbol.infer_shape(data=shape)[1][0]
+        output = [*symbol.infer_shape(data=shape)[1][0]]
         for suffix, gradients in ("forward", []), ("both", ["data"]):
             yield Case(f"{name}, {suffix}", symbol.tojson(), {"data": [*shape]}, output, gradients)

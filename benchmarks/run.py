@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cases import Case, operator_cases
+from cases import Case, network_cases, operator_cases
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
@@ -95,8 +95,10 @@ def report(cases: list[Case], contenders: list[Contender], rounds: int, seconds:
         peers = [times[name] for name in PEERS if name in times]
         ratios += [min(peers) / times["minigraph"]] if peers else []
         ratio = f"{ratios[-1]:.2f}" if peers else ""
-        speed = f"{case.bytes_moved() / times['minigraph'] / 1e9:.0f}"
-        share = f"{times['copy'] / times['minigraph']:.0%}"
+        speed = share = ""
+        if "copy" in times:
+            speed = f"{case.bytes_moved() / times['minigraph'] / 1e9:.0f}"
+            share = f"{times['copy'] / times['minigraph']:.0%}"
         print(f"| {' | '.join([case.name, *cells, ratio, speed, share])} |", flush=True)
     if ratios:
         print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
@@ -119,6 +121,7 @@ def main() -> None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="time the cases whose names contain this")
+    parser.add_argument("--networks", type=Path, metavar="FOLDER", help="time the networks in it")
     parser.add_argument("--ctx", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--threads", type=int, default=cores)
     parser.add_argument("--rounds", type=int, default=7)
@@ -145,7 +148,8 @@ def main() -> None:
                 contenders.pop().close()
         versions = ", ".join(f"{each.name} {each.greeting['version']}" for each in contenders)
         print(f"{hardware}; {versions}\n")
-        cases = [case for case in operator_cases() if options.only in case.name]
+        suite = network_cases(options.networks) if options.networks else operator_cases()
+        cases = [case for case in suite if options.only in case.name]
         report(cases, contenders, options.rounds, options.seconds)
     finally:
         for each in contenders:

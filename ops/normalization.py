@@ -21,7 +21,14 @@ from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Op, Shapes, Types
 from minigraph.graph.registry import register
-from minigraph.graph.spec import Shape, TensorSpec, merge_shapes, normalise_axis, with_size
+from minigraph.graph.spec import (
+    Shape,
+    TensorSpec,
+    channels_last_axes,
+    merge_shapes,
+    normalise_axis,
+    with_size,
+)
 from minigraph.ops.rules import FloatOp, call, widened
 
 
@@ -41,6 +48,11 @@ class Moments(Op):
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
         kept = tuple(1 if axis in self.axes else size for axis, size in enumerate(inputs[0].shape))
         return [TensorSpec(kept, working_type(inputs[0].dtype))] * 2
+
+    def channels_last_form(
+        self, inputs: Sequence[Entry], results: Sequence[TensorSpec]
+    ) -> tuple[Op, Sequence[Entry]] | None:
+        return Moments(channels_last_axes(self.axes, len(inputs[0].shape))), inputs
 
     def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
         (data,), count = inputs, _count(inputs[0].shape, self.axes)
@@ -74,6 +86,12 @@ class Normalize(Op):
 
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
         return [TensorSpec(inputs[0].shape, inputs[0].dtype)]
+
+    def channels_last_form(
+        self, inputs: Sequence[Entry], results: Sequence[TensorSpec]
+    ) -> tuple[Op, Sequence[Entry]] | None:
+        axes = self.axes and channels_last_axes(self.axes, len(inputs[0].shape))
+        return Normalize(self.eps, axes), inputs
 
     def _inverse_deviation(self, var: Entry) -> Entry:
         return elementwise(lambda var: 1 / expr.sqrt(var + self.eps), var)

@@ -18,7 +18,7 @@ from minigraph.graph.attributes import require
 from minigraph.graph.build import apply
 from minigraph.graph.expr import where
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Mode, Shapes
+from minigraph.graph.op import Mode, Op, Shapes
 from minigraph.graph.registry import register
 from minigraph.graph.spec import Shape, TensorSpec
 from minigraph.ops.reduction import Max, Mean, Sum, lp_norm
@@ -118,6 +118,12 @@ class Pooling(FloatOp):
 
 class _FirstMax(Max):
     """In pooling, a tie goes to the first element."""
+
+    def channels_last_form(
+        self, inputs: Sequence[Entry], results: Sequence[TensorSpec]
+    ) -> tuple[Op, Sequence[Entry]] | None:
+        """Which is first must not change, so the window cannot include the axis that moves."""
+        return None if 1 in (self.axis or ()) else super().channels_last_form(inputs, results)
 
     def spread(self, head: Entry, data: Entry, result: Entry, axes: list[int]) -> Entry:
         window = tuple(size if axis in axes else 1 for axis, size in enumerate(data.shape))

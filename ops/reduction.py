@@ -17,9 +17,9 @@ from minigraph.graph.attributes import require
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.expr import Expr, isnan, where
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Mode, Types
+from minigraph.graph.op import Mode, Op, Types
 from minigraph.graph.registry import register
-from minigraph.graph.spec import PartialShape, Shape, TensorSpec, normalise_axis
+from minigraph.graph.spec import PartialShape, Shape, TensorSpec, channels_last_axes, normalise_axis
 from minigraph.ops.rules import ShapedByInput, call, widened
 
 
@@ -46,6 +46,13 @@ class OverAxes(ShapedByInput):
 
     def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
         return inputs[0].size
+
+    def channels_last_form(
+        self, inputs: Sequence[Entry], results: Sequence[TensorSpec]
+    ) -> tuple[Op, Sequence[Entry]] | None:
+        rank = len(inputs[0].shape)
+        axes = channels_last_axes(self.axes(rank), rank)
+        return (type(self)(axes, keepdims=True), inputs) if self.keepdims and axes else None
 
     def reduced(self, data: Entry, axes: list[int]) -> Entry:
         """The result, with its axes kept, in any type."""

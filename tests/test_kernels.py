@@ -82,14 +82,15 @@ def test_large_pooling(shape, attrs):
 
 @st.composite
 def convolutions(draw):
-    groups = draw(st.sampled_from([1, 1, 2, 3]))
-    layout, shape = draw(images(groups * draw(st.sampled_from([1, 3, 20]))))
+    groups = draw(st.sampled_from([1, 1, 1, 2, 3, 19, 83]))
+    depthwise = groups > 3
+    layout, shape = draw(images(groups * draw(st.sampled_from([1] if depthwise else [1, 3, 20]))))
     net = mx.sym.Convolution(
         x,
         name="conv",
         layout=layout,
         num_group=groups,
-        num_filter=groups * draw(st.sampled_from([1, 10, 28, 48, 70])),
+        num_filter=groups * draw(st.sampled_from([1] if depthwise else [1, 10, 28, 48, 70])),
         kernel=per_axis(draw, layout, 1, 3),
         stride=per_axis(draw, layout, 1, 3),
         pad=per_axis(draw, layout, 0, 2),

@@ -57,6 +57,31 @@ def test_duplicates_are_merged_and_dead_gradients_dropped():
     assert nodes == {"early", "fc", "fc_backward"}
 
 
+@pytest.mark.parametrize("grad_req", ["null", "write"])
+def test_data_stays_channels_last_between_convolutions(grad_req, monkeypatch):
+    monkeypatch.setenv("MINIGRAPH_CPU", "numpy")
+    first = S.LeakyReLU(
+        S.BatchNorm(S.Convolution(x, kernel=(3, 3), num_filter=4)), act_type="prelu"
+    )
+    net = S.Pooling(
+        S.concat(first, S.Convolution(first, kernel=(1, 1), num_filter=4) + first), (2, 2)
+    )
+    net = S.Convolution(
+        S.broadcast_mul(net, S.Pooling(net, global_pool=True)), kernel=(1, 1), num_filter=2
+    )
+    plan = net.simple_bind(mx.cpu(), grad_req, x=(2, 3, 9, 9)).memory_plan
+    copies = [step for step in plan.steps if step.kernel == "Copy" and "concat" not in step.name]
+    assert len(copies) == (2 if grad_req == "null" else 4)  # into the graph and out of it
+
+    shapes = zip(net.list_arguments(), net.infer_shape(x=(2, 3, 9, 9))[0], strict=True)
+    values = {name: np.random.randn(*shape) for name, shape in shapes}
+    values.update({name: np.ones(4) for name in net.list_auxiliary_states()})
+    moved = train_step(bind(net, values, grad_req))
+    monkeypatch.setattr("minigraph.runtime.program.choose_layout", lambda graph: graph)
+    for found, wanted in zip(moved, train_step(bind(net, values, grad_req)), strict=True):
+        np.testing.assert_allclose(found, wanted, 1e-9, 1e-9)
+
+
 def test_views_cost_nothing():
     plan = plan_of(S.relu(S.reshape(S.flatten(x), (4, -1))))
     assert (len(plan.steps), plan.arena_size) == (1, 0)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import onnxruntime
 from cases import Case, Layer
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from peers import Prepared
 
@@ -23,12 +24,30 @@ ACTIVATIONS = {
 }
 
 
+PLAIN: dict[str, tuple[str, dict[str, int]]] = {
+    "_copy": ("Identity", {}),
+    "elemwise_add": ("Add", {}),
+    "Concat": ("Concat", {"axis": 1}),
+    "Flatten": ("Flatten", {}),
+    "FullyConnected": ("Gemm", {"transB": 1}),
+}
+
+
 def nodes_for(layer: Layer) -> list[Any]:
-    attrs, name = layer.attrs, layer.name
-    if layer.op != "Pooling":
+    attrs, name = {"stride": (1, 1), "pad": (0, 0), **layer.attrs}, layer.name
+    node = functools.partial(helper.make_node, inputs=layer.inputs, outputs=[name])
+    if layer.op in PLAIN:
+        return [node(PLAIN[layer.op][0], **PLAIN[layer.op][1])]
+    if layer.op == "BatchNorm":
+        return [node("BatchNormalization", epsilon=attrs.get("eps", 1e-3))]
+    if "act_type" in attrs:
         alpha = {"alpha": attrs["slope"]} if attrs["act_type"] in ("leaky", "elu") else {}
-        return [helper.make_node(ACTIVATIONS[attrs["act_type"]], layer.inputs, [name], **alpha)]
+        return [node(ACTIVATIONS[attrs["act_type"]], **alpha)]
+    if attrs.get("global_pool"):
+        return [node("GlobalAveragePool")]
     window = {"kernel_shape": attrs["kernel"], "strides": attrs["stride"], "pads": attrs["pad"] * 2}
+    if layer.op == "Convolution":
+        return [node("Conv", group=attrs.get("num_group", 1), **window)]
     kind = "MaxPool" if attrs["pool_type"] == "max" else "AveragePool"
     window.update({} if kind == "MaxPool" else {"count_include_pad": 1})
     if attrs.get("layout") != "NHWC":
@@ -44,11 +63,16 @@ def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
     if case.gradients or gpu:
         return None
     layers = list(case.layers())
+    values = case.values()
+    for layer in layers:
+        if layer.op == "BatchNorm" and layer.attrs.get("fix_gamma", True):
+            values[layer.inputs[1]][:] = 1
     graph = helper.make_graph(
         [node for layer in layers for node in nodes_for(layer)],
         case.name,
         [helper.make_tensor_value_info("data", TensorProto.FLOAT, case.shapes["data"])],
         [helper.make_tensor_value_info(layers[-1].name, TensorProto.FLOAT, case.output_shape)],
+        [numpy_helper.from_array(x, name) for name, x in values.items() if name != "data"],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
     options = onnxruntime.SessionOptions()
@@ -59,7 +83,7 @@ def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
         onnxruntime.OrtValue.ortvalue_from_shape_and_type(shape, TensorProto.FLOAT)
         for shape in (case.shapes["data"], case.output_shape)
     )
-    data.update_inplace(case.values()["data"])
+    data.update_inplace(values["data"])
     binding = session.io_binding()
     binding.bind_ortvalue_input("data", data)
     binding.bind_ortvalue_output(layers[-1].name, output)

@@ -26,7 +26,7 @@ def prepare_symbolic(mx: Any, case: Case, gpu: bool) -> Prepared:
             mx.nd.waitall()
 
     def results() -> list[Any]:
-        arrays = [executor.outputs[0], *(executor.grad_dict[name] for name in case.gradients)]
+        arrays = [executor.outputs[0], *(executor.grad_dict[name] for name in case.compared())]
         return [array.asnumpy() for array in arrays]
 
     return run, results

@@ -1,4 +1,4 @@
-"""PyTorch. Data that is channels-last stays so in memory."""
+"""PyTorch. Networks are channels-last, and for inference traced and frozen."""
 
 from __future__ import annotations
 
@@ -19,40 +19,84 @@ ACTIVATIONS = {
     "softrelu": F.softplus,
     "gelu": F.gelu,
 }
+PLAIN: dict[str, Any] = {
+    "_copy": lambda x: x,
+    "elemwise_add": torch.add,
+    "Concat": lambda *parts: torch.cat(parts, 1),
+    "Flatten": lambda x: x.flatten(1),
+    "FullyConnected": lambda x, *parameters: F.linear(x.flatten(1), *parameters),
+}
 
 
-def apply(layer: Layer, x: Any) -> Any:
-    attrs = layer.attrs
+def apply(layer: Layer, training: bool, x: Any, *rest: Any) -> Any:
+    attrs = {"stride": 1, "pad": 0, **layer.attrs}
+    if layer.op == "Convolution":
+        bias = rest[1] if len(rest) > 1 else None
+        return F.conv2d(
+            x, rest[0], bias, attrs["stride"], attrs["pad"], 1, attrs.get("num_group", 1)
+        )
+    if layer.op == "BatchNorm":
+        gamma = rest[0] * 0 + 1 if attrs.get("fix_gamma", True) else rest[0]
+        return F.batch_norm(x, *rest[2:], gamma, rest[1], training, 0.1, attrs.get("eps", 1e-3))
+    if layer.op == "Pooling" and attrs.get("global_pool"):
+        return F.adaptive_avg_pool2d(x, 1)
     if layer.op == "Pooling":
         pool = F.max_pool2d if attrs["pool_type"] == "max" else F.avg_pool2d
         return pool(x, attrs["kernel"], attrs["stride"], attrs["pad"])
+    if layer.op in PLAIN:
+        return PLAIN[layer.op](x, *rest)
     if attrs["act_type"] in ("leaky", "elu"):
         return (F.elu if attrs["act_type"] == "elu" else F.leaky_relu)(x, attrs["slope"])
     return ACTIVATIONS[attrs["act_type"]](x)
 
 
+class Network(torch.nn.Module):
+    def __init__(self, case: Case, tensors: dict[str, Any]) -> None:
+        super().__init__()
+        self.layers, self.tensors = list(case.layers()), tensors
+        self.train(bool(case.gradients))
+
+    def forward(self, data: Any) -> Any:
+        values = {**self.tensors, "data": data}
+        for layer in self.layers:
+            values[layer.name] = apply(
+                layer, self.training, *(values[name] for name in layer.inputs)
+            )
+        return values[layer.name]
+
+
 def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
     if gpu and not torch.cuda.is_available():
         return None
-    device = "cuda" if gpu else "cpu"
     torch.set_num_threads(threads)
-    (layer,) = case.layers()
-    last = layer.attrs.get("layout") == "NHWC"
-    data, head = (
-        torch.tensor(array, device=device) for array in (case.values()["data"], case.head())
-    )
-    if last:
-        data, head = data.permute(0, 3, 1, 2), head.permute(0, 3, 1, 2)
-    data.requires_grad_(bool(case.gradients))
-    tensors: list[Any] = []
+    last = next(case.layers()).attrs.get("layout") == "NHWC"
+
+    def load(array: Any) -> Any:
+        tensor = torch.tensor(array, device="cuda" if gpu else "cpu")
+        if case.is_network and tensor.ndim == 4:
+            return tensor.contiguous(memory_format=torch.channels_last)
+        return tensor.permute(0, 3, 1, 2) if last else tensor
+
+    values, head = {name: load(array) for name, array in case.values().items()}, load(case.head())
+    learned = [values[name].requires_grad_() for name in case.gradients]
+    network: Any = Network(case, values)
+    if case.is_network and not learned:
+        network = torch.jit.optimize_for_inference(torch.jit.trace(network, values["data"]))
+    found: dict[str, Any] = {}
 
     def run() -> None:
-        tensors.clear()
-        tensors.append(apply(layer, data))
-        if case.gradients:
-            tensors.extend(torch.autograd.grad(tensors[0], data, head))
+        found.clear()
+        found[""] = network(values["data"])
+        if learned:
+            found.update(
+                zip(case.gradients, torch.autograd.grad(found[""], learned, head), strict=True)
+            )
 
-    return run, lambda: [(t.permute(0, 2, 3, 1) if last else t).numpy(force=True) for t in tensors]
+    def results() -> list[Any]:
+        tensors = [found[name] for name in ("", *case.compared())]
+        return [(each.permute(0, 2, 3, 1) if last else each).numpy(force=True) for each in tensors]
+
+    return run, results
 
 
 def gpu_seconds(run: Any) -> float:

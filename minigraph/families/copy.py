@@ -12,7 +12,7 @@ import numpy as np
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Array, Op, Output, Shapes
-from minigraph.graph.spec import Shape, TensorSpec, dense_strides
+from minigraph.graph.spec import Shape, TensorSpec, channels_last_order, dense_strides
 
 
 class Region(NamedTuple):
@@ -92,6 +92,19 @@ class Copy(Op):
         for operand, source, target in self.pieces:
             target.of(result)[...] = source.of(inputs[operand])
 
+    def channels_last_form(
+        self, inputs: Sequence[Entry], results: Sequence[TensorSpec]
+    ) -> tuple[Op, Sequence[Entry]] | None:
+        """Joins, cuts and padding have one: all their regions are plain boxes."""
+        pieces = []
+        for operand, source, target in self.pieces:
+            boxes = _moved_box(source, inputs[operand].shape), _moved_box(target, self.shape)
+            if boxes[0] is None or boxes[1] is None:
+                return None
+            pieces.append(Piece(operand, boxes[0], boxes[1]))
+        shape = Region.whole(self.shape).permuted(channels_last_order(len(self.shape))).shape
+        return Copy(shape, tuple(pieces), self.fill), inputs
+
     def gradient(
         self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
     ) -> Sequence[Entry | None]:
@@ -102,6 +115,15 @@ class Copy(Op):
             apply(Copy(entry.shape, tuple(pieces)), heads[0])
             for entry, pieces in zip(inputs, returned, strict=True)
         ]
+
+
+def _moved_box(region: Region, shape: Shape) -> Region | None:
+    """The same elements of a tensor of `shape` once its channels are last, if they are a box."""
+    if region.strides != dense_strides(shape):
+        return None
+    order, starts = channels_last_order(len(shape)), np.unravel_index(region.offset, shape)
+    spans = [slice(int(starts[axis]), int(starts[axis]) + region.shape[axis]) for axis in order]
+    return Region.whole(tuple(shape[axis] for axis in order)).sliced(spans)
 
 
 @dataclass(frozen=True)
@@ -149,7 +171,7 @@ def permute(entry: Entry, axes: Sequence[int]) -> Entry:
 
 
 def channels_last(entry: Entry) -> Entry:
-    return permute(entry, (0, *range(2, len(entry.shape)), 1))
+    return permute(entry, channels_last_order(len(entry.shape)))
 
 
 def channels_first(entry: Entry) -> Entry:

@@ -97,6 +97,11 @@ class Elementwise(Op):
             for slope, operand, entry in zip(slopes, operands, inputs, strict=True)
         ]
 
+    def channels_last_form(
+        self, inputs: Sequence[Entry], results: Sequence[TensorSpec]
+    ) -> tuple[Op, Sequence[Entry]] | None:
+        return _Aligned(self, results[0].dtype), self.operands(inputs)
+
     def _input_gradient(
         self, slope: Operand, values: Sequence[Entry], operand: Entry, shape: Shape
     ) -> Entry | None:
@@ -117,6 +122,23 @@ class Elementwise(Op):
         with np.errstate(all="ignore"):
             self.compute([np.zeros(())] * count, [Output(result, Req.WRITE)])
         return bool(result == 0)
+
+
+@dataclass(frozen=True)
+class _Aligned(Elementwise):
+    """Another operator's arithmetic, on operands that already broadcast as it means them to."""
+
+    op: Elementwise
+    dtype: DType
+
+    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
+        return [TensorSpec(broadcast_shapes(*[spec.shape for spec in inputs]), self.dtype)]
+
+    def scalar(self, *values: Expr) -> Operand:
+        return self.op.scalar(*values)
+
+    def derivative(self, *values: Expr) -> Operand | tuple[Operand, ...]:
+        return self.op.derivative(*values)
 
 
 @dataclass(frozen=True)

@@ -194,6 +194,13 @@ class Op(
         """Attributes for the variable that is made when the input `name` is left out."""
         return {}
 
+    def channels_last_form(
+        self, inputs: Sequence[Entry], results: Sequence[TensorSpec]
+    ) -> tuple[Op, Sequence[Entry]] | None:
+        """The same operator for inputs and outputs whose axis 1 has moved to the end, if there is
+        one, and the inputs to move so."""
+        return None
+
     def check_label(self, label: Array, inputs: Sequence[TensorSpec]) -> None:
         """Refuse values of a bound input named label that backward could make no sense of."""
 

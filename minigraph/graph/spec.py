@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from minigraph.base import DType, MXNetError, suggest
@@ -94,6 +95,16 @@ def with_size(shape: Shape, axis: int, size: int) -> Shape:
     """Return `shape` with one dimension replaced."""
     axis = normalise_axis(axis, len(shape))
     return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def channels_last_order(rank: int) -> tuple[int, ...]:
+    """For each axis of channels-last data, the axis that it has when channels come first."""
+    return (0, *range(2, rank), 1)
+
+
+def channels_last_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    """Where some axes of channels-first data are once the channels are last."""
+    return tuple(sorted(map(channels_last_order(rank).index, axes)))
 
 
 def dense_strides(shape: Shape) -> Shape:

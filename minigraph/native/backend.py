@@ -23,11 +23,14 @@ from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Req
 from minigraph.native.compiler import Compiler
 from minigraph.native.convolution import (
+    Depthwise,
+    DepthwiseWeightParts,
     PackedConvolve,
     PackWeights,
     Registers,
     TiledWeightParts,
     convolve_launches,
+    depthwise_launches,
     lower_contraction,
     weight_launches,
 )
@@ -45,6 +48,8 @@ _LAUNCHES: dict[type[Op], Callable[[Any, Step], Iterator[Launch]]] = {
     Reduce: reduce_launches,
     Pool: window_launches,
     Unpool: window_launches,
+    Depthwise: depthwise_launches,
+    DepthwiseWeightParts: depthwise_launches,
     PackedConvolve: convolve_launches,
     TiledWeightParts: weight_launches,
 }

@@ -23,8 +23,8 @@ from minigraph.families.sweep import as_three_axes, count_taps, output_sizes
 from minigraph.graph.build import apply
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import TensorSpec, divide_up
-from minigraph.native.launch import Launch
-from minigraph.runtime.backend import Step
+from minigraph.native.launch import CHUNK_ELEMENTS, Launch
+from minigraph.runtime.backend import Operand, Step
 
 _CHUNK_MULTIPLIES = 1 << 21
 _LEAST_CHUNKS = 32
@@ -56,6 +56,14 @@ class TiledWeightParts(WeightParts):
     width: int
 
 
+class Depthwise(PackedConvolve):
+    """`Convolve` with one filter for each channel."""
+
+
+class DepthwiseWeightParts(WeightParts):
+    pass
+
+
 class Registers(NamedTuple):
     """The processor's vector registers."""
 
@@ -74,11 +82,35 @@ class Registers(NamedTuple):
 
 def lower_contraction(node: Node, registers: Registers) -> Sequence[Entry] | None:
     op = node.op
+    if isinstance(op, Convolve | ConvolveWeight) and (depthwise := _depthwise(op, node, registers)):
+        return [depthwise]
     if isinstance(op, Convolve):
         return [_with_packed_weights(op, node.inputs, registers)]
     if isinstance(op, ConvolveWeight):
         return [_in_parts(op, node.inputs, node.specs[0], registers)]
     return op.as_convolution(node.inputs) if isinstance(op, ConvolveData) else None
+
+
+def _depthwise(op: Convolve | ConvolveWeight, node: Node, registers: Registers) -> Entry | None:
+    data, other, *bias = node.inputs
+    shape, dtype, _ = other.spec if isinstance(op, Convolve) else node.specs[0]
+    if shape[:2] != (op.groups, 1) or op.groups * dtype.itemsize < registers.size:
+        return None
+    if isinstance(op, ConvolveWeight):
+        pixels = max(divide_up(math.prod(other.shape[:-1]), _LEAST_CHUNKS), _BATCH)
+        return sum_to(
+            apply(DepthwiseWeightParts(op.sweep, op.groups, pixels=pixels), data, other),
+            shape,
+            dtype,
+        )
+    by_tap = Region.whole((op.groups, count_taps(op.sweep))).permuted((1, 0))
+    pack = PackWeights(by_tap.shape, (Piece(0, by_tap, Region.whole(by_tap.shape)),))
+    return apply(
+        Depthwise(op.sweep, op.groups, filters=op.groups, vectors=1),
+        data,
+        apply(pack, other),
+        *bias,
+    )
 
 
 def _in_parts(
@@ -152,6 +184,23 @@ def weight_launches(op: TiledWeightParts, step: Step) -> Iterator[Launch]:
     yield Launch(
         _kernel("convolve_weight", data.dtype), args, [*step.inputs, *step.outputs], chunks, scratch
     )
+
+
+def depthwise_launches(op: Depthwise | DepthwiseWeightParts, step: Step) -> Iterator[Launch]:
+    data, other, *bias = step.inputs
+    taps = count_taps(op.sweep)
+    pixels = data.spec.shape[0] * math.prod(output_sizes(op.sweep))
+    operands: list[Operand | None] = [data, other, *step.outputs]
+    if isinstance(op, Depthwise):
+        entry, each = "depthwise", divide_up(CHUNK_ELEMENTS // 2, op.groups)
+        operands.insert(2, bias[0] if bias else None)
+    else:
+        entry, each = "depthwise_weight", op.pixels
+    args = [number for axis in as_three_axes(op.sweep) for number in axis]
+    args += [pixels, op.groups, 1, op.groups, 1, 1, each]
+    scratch = 8 * ((taps + 1) * op.groups + 1 + 2 * taps)
+    kernel = _kernel("depthwise", data.spec.dtype)._replace(entry=entry)
+    yield Launch(kernel, args, operands, divide_up(pixels, each), scratch)
 
 
 def _kernel(name: str, dtype: DType) -> Kernel:

@@ -15,6 +15,7 @@ from minigraph.graph.op import Req
 from minigraph.graph.spec import TensorSpec
 from minigraph.passes.fuse import fuse
 from minigraph.passes.gradient import differentiate
+from minigraph.passes.layout import choose_layout
 from minigraph.passes.memory import describe_plan, plan_memory
 from minigraph.passes.plan import MemoryPlan
 from minigraph.passes.schedule import Home, Schedule, schedule
@@ -39,6 +40,7 @@ def optimise(
     graph: Graph, backend: Backend, options: BindOptions, training: bool, backward: Backward | None
 ) -> Graph:
     graph = specialise(graph, training)
+    graph = choose_layout(graph)
     if backward:
         graph = differentiate(graph, backward.specs, backward.head_count)
     graph = graph.rewrite(lambda node: node.op.lower(node.inputs) or backend.lower(node))
