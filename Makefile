@@ -5,7 +5,7 @@ READY := .venv/ready
 
 .PHONY: demo test lint bench gpu test-cuda
 
-demo: $(READY)
+demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
@@ -35,8 +35,12 @@ test-cuda: $(READY)
 	HOSTCUDA_REVERSE=0 tests/hostcuda/run $(GPU_TESTS)
 	HOSTCUDA_REVERSE=1 tests/hostcuda/run $(GPU_TESTS)
 
-$(READY): setup.cfg
+.venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(READY): .venv/installed
 	$(BIN)/pip install --quiet --editable '.[test]'
 	touch $@
 
