@@ -63,7 +63,10 @@ def test_lists_scalars_empty_arrays_and_names_survive(tmp_path):
 def old_form(text):
     graph = json.loads(text)
     for node in graph["nodes"]:
-        node.update(param=node.pop("attrs", {}), attr={"lr_mult": "2", "mood": "calm"})
+        node.update(
+            param=node.pop("attrs", {}),
+            attr={"lr_mult": "2", "weight_lr_mult": "3", "mood": "calm"},
+        )
         node.update(inputs=[entry[:2] for entry in node["inputs"]], backward_source_id=-1)
     return json.dumps({"nodes": graph["nodes"], "heads": [graph["heads"][0][:2]]}).encode()
 
@@ -145,3 +148,8 @@ def test_a_failed_save_leaves_the_old_checkpoint(tmp_path, monkeypatch):
     with pytest.raises(OSError, match=r"No space.*net-symbol\.json"):
         mx.model.save_checkpoint(tmp_path / "net", 1, net * 2, {"other": array([1])}, {})
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_an_old_file_sets_a_weights_factor_on_its_operator():
+    attrs = mx.sym.load_json(old_form(SYMBOL)).attr_dict()
+    assert (attrs["conv_weight"]["__lr_mult__"], attrs["conv_bias"]["__lr_mult__"]) == ("3", "2")

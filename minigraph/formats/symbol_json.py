@@ -113,7 +113,13 @@ def _read_node(record: dict[str, Any], earlier: Sequence[Node]) -> Node:
         if attrs["num_args"].strip() not in map(str, range(1, len(inputs) + 1)):
             raise MXNetError(f"num_args is {attrs['num_args']}, but it has {len(inputs)} inputs")
     op = make_op(operator, attrs)
-    return Node.named(op, _with_states(op, name, inputs), name, attrs)
+    inputs = _with_states(op, name, inputs)
+    # Old files set a parameter's factors on its operator, as weight_lr_mult and the like.
+    for slot, entry in zip(op.input_names(), inputs, strict=True):
+        for key in HIDDEN_KEYS if entry.node.is_variable else ():
+            if value := attrs.pop(f"__{slot}_{key}__", None):
+                entry.node.attrs = {**entry.node.attrs, stored_key(key): value}
+    return Node.named(op, inputs, name, attrs)
 
 
 def _with_states(op: Op, name: str, inputs: list[Entry]) -> list[Entry]:
