@@ -67,20 +67,25 @@ def measure(
     case: Case, contenders: list[Contender], rounds: int, seconds: float
 ) -> dict[str, float]:
     """Each contender's median time over the rounds."""
+    # In training, PyTorch's BatchNorm drifts more than 1e-4 from float64.
+    tolerance = 1e-3 if case.is_network else 1e-4
     with tempfile.TemporaryDirectory() as folder:
         paths = {each.name: f"{folder}/{each.name}.npz" for each in contenders}
         able = [each for each in contenders if each.ask(case=case, results=paths[each.name])]
         for each in able[1:]:
-            compare(f"{case.name}: {each.name}", paths["minigraph"], paths[each.name])
+            compare(f"{case.name}: {each.name}", paths["minigraph"], paths[each.name], tolerance)
     times = [[each.ask(seconds=seconds) for each in able] for _ in range(rounds)]
     return {each.name: statistics.median(row[n] for row in times) for n, each in enumerate(able)}
 
 
-def compare(label: str, our_path: str, their_path: str) -> None:
+def compare(label: str, our_path: str, their_path: str, tolerance: float) -> None:
     with np.load(our_path) as ours, np.load(their_path) as theirs:
         for key in theirs:
             mine, other = ours[key], theirs[key]
-            if mine.shape != other.shape or not abs(mine - other).max() <= 1e-4 * abs(other).max():
+            if (
+                mine.shape != other.shape
+                or not abs(mine - other).max() <= tolerance * abs(other).max()
+            ):
                 raise SystemExit(f"{label} gives another result than minigraph, in {key}")
 
 
