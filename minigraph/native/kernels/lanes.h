@@ -121,6 +121,7 @@ DEFINE_WRITE(write_winners, Winners, WINNER)
 typedef enum { WRITE, ADD, STREAM /* only if every row is whole, aligned lines */ } Store;
 
 INLINE void write_share(ITEM *to, i64 count, Reals share, Store store) {
+    if (count <= 0) return; /* the last vector of a phase can lie wholly past the row */
     Items items = narrow_items(share);
     if (store == ADD) {
         Reals old = widen_items(read_items((Tensor){to, count}, 0, false));

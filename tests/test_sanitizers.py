@@ -1,0 +1,41 @@
+"""The kernel tests again under AddressSanitizer and UBSan: a stray read changes no result."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import python
+
+# -O1 comes last so that it wins; instrumented kernels are slow to optimise.
+COMPILER = """#!/bin/sh
+exec gcc "$@" -fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g
+"""
+
+
+def sanitizer_library():
+    if sys.platform != "linux" or not shutil.which("gcc"):
+        pytest.skip("needs gcc on Linux")
+    found = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    if not Path(found).is_absolute():
+        pytest.skip("needs gcc's sanitizers")
+    return found
+
+
+@pytest.mark.parametrize("tests", ["pooling", "not pooling"])
+def test_kernels_stay_inside_their_buffers(tests, tmp_path):
+    compiler = tmp_path / "cc"
+    compiler.write_text(COMPILER)
+    compiler.chmod(0o755)
+    finished = python(
+        *("-m", "pytest", "-q", "-x", "-s", "tests/test_kernels.py", "-k", tests),
+        check=False,
+        CC=str(compiler),
+        XDG_CACHE_HOME=str(tmp_path),
+        LD_PRELOAD=sanitizer_library(),
+        ASAN_OPTIONS="detect_leaks=0",
+    )
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    built = (tmp_path / "minigraph").iterdir()
+    assert any(b"__asan_report" in path.read_bytes() for path in built if path.is_file())
