@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Self
 
+from minigraph.base import require_type
+
 __all__ = ["AttrScope"]
 
 
@@ -18,6 +20,8 @@ class AttrScope:
         self._attrs = attrs
 
     def get(self, attr: Mapping[str, str] | None) -> dict[str, str]:
+        if attr is not None:
+            require_type(attr, Mapping, "attr", "a dict")
         return {**self._attrs, **(attr or {})}
 
     def __enter__(self) -> Self:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
@@ -27,12 +27,19 @@ class MXNetError(RuntimeError):
     """A mistake in a graph, an array or a file: its cause and, where known, its mend."""
 
     def __init__(self, cause: object = "", mend: str | None = None) -> None:
-        super().__init__(f"{cause}. To fix: {mend}." if mend else cause)
+        text = _brief(cause, 1000)
+        super().__init__(f"{text}. To fix: {_brief(mend, 500)}." if mend else text)
 
     def at(self, place: object) -> Self:
         """Return this error, with the place where it arose in front of its message."""
-        self.args = (f"{place}: {self}",)
+        self.args = (f"{_brief(place, 300)}: {self}",)
         return self
+
+
+def _brief(value: object, limit: int) -> str:
+    """A message may quote anything that a user gave, and must still be a few lines."""
+    text = str(value)
+    return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
 
 
 class NotImplementedForSymbol(MXNetError):
@@ -48,6 +55,18 @@ def cached(function: Function) -> Function:
     return cast(Function, functools.cache(function))
 
 
+def require_type(value: object, kind: Any, subject: str, wanted: str) -> None:
+    """Refuse an argument at the door, before it can fail obscurely further in."""
+    if not isinstance(value, kind):
+        found = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
+        raise TypeError(f"{subject} must be {wanted}, not {found}")
+
+
+def require_choice(value: object, legal: Collection[str], subject: str) -> None:
+    if value not in legal:
+        raise ValueError(f"{subject} cannot be {value!r}. To fix: {suggest(value, legal)}.")
+
+
 def as_dtype(value: Any) -> DType:
     """Return the supported NumPy type that `value` names."""
     try:
@@ -56,14 +75,19 @@ def as_dtype(value: Any) -> DType:
         dtype = None
     if value is None or dtype is None or dtype not in DTYPES:
         names = [supported.name for supported in DTYPES]
-        raise MXNetError(f"{value!r} is not a supported type", suggest(str(value), names))
+        raise MXNetError(f"{value!r} is not a supported type", suggest(value, names))
     return dtype
 
 
-def suggest(wrong: str, legal: Iterable[str]) -> str:
+def require_count(value: Any, subject: str) -> None:
+    if value < 1:
+        raise ValueError(f"{subject} must be at least 1, not {value}")
+
+
+def suggest(wrong: object, legal: Iterable[str]) -> str:
     """Word a mend that offers the legal name nearest to `wrong`, or else the choices."""
     spellings = {name.lower(): name for name in legal}
-    if nearest := difflib.get_close_matches(wrong.lower(), spellings, n=1):
+    if nearest := difflib.get_close_matches(str(wrong)[:200].lower(), spellings, n=1):
         return f"use {spellings[nearest[0]]!r}"
     if not spellings:
         return "leave it out"

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigraph.base import MXNetError, suggest
+from minigraph.base import MXNetError, require_type, suggest
 from minigraph.graph.graph import Graph
+from minigraph.graph.names import refuse_misspellings
 from minigraph.graph.node import Entry
 from minigraph.graph.spec import Shape
 from minigraph.ndarray.creation import zeros
@@ -44,8 +45,7 @@ class Executor:
         states: dict[str, NDArray],
         options: BindOptions | None,
     ) -> None:
-        if not isinstance(options, BindOptions | None):
-            raise TypeError(f"options must be an mx.BindOptions, not {type(options).__name__}")
+        require_type(options, BindOptions | None, "options", "an mx.BindOptions")
         self._symbol, self._typed, self._ctx, self._requests = symbol, typed, ctx, requests
         self.arg_dict, self.arg_arrays = arguments, list(arguments.values())
         self.aux_dict, self.aux_arrays = states, list(states.values())
@@ -93,8 +93,13 @@ class Executor:
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
         """Copy in the arguments given by name, run, and return `outputs`, which it overwrites."""
+        if not isinstance(is_train, bool):
+            wanted = "True or False (give arrays by name, as in data=x)"
+            require_type(is_train, int | np.generic | None, "is_train", wanted)
         for name, value in kwargs.items():
             self._check_argument(name, value)
+        if is_train and self._losses and self._ctx.device_type == "gpu":
+            self._check_labels({name: x for name, x in kwargs.items() if _is_on_host(x)})
         for name, value in kwargs.items():
             self.arg_dict[name][:] = value
         self._execution.forward(bool(is_train))
@@ -110,16 +115,17 @@ class Executor:
         need none, and neither do outputs that no requested gradient depends on.
         """
         if isinstance(out_grads, Mapping):
-            out_grads = [out_grads.get(name) for name in self._symbol.list_outputs()]
+            names = self._symbol.list_outputs()
+            refuse_misspellings("out_grads", out_grads, names)
+            out_grads = [out_grads.get(name) for name in names]
         elif not isinstance(out_grads, list | tuple):
             out_grads = [] if out_grads is None else [out_grads]
         if len(out_grads) > len(self.outputs):
             raise MXNetError(
                 f"{len(out_grads)} gradients were given for {len(self.outputs)} outputs"
             )
-        if (
-            self._losses and self._ctx.device_type != "gpu"
-        ):  # where reading would make the host wait
+        # Reading a GPU's labels would make the host wait, so they are checked on their way there.
+        if self._losses and self._ctx.device_type != "gpu":
             self._check_labels(self.arg_dict)
         self._execution.backward([self._head(*pair) for pair in enumerate(out_grads)])
 
@@ -132,8 +138,10 @@ class Executor:
         """Copy values into the bound arrays. If any does not fit, none is copied."""
         copies = []
         for values, arrays in (arg_params, self.arg_dict), (aux_params or {}, self.aux_dict):
+            require_type(values, Mapping, "the parameters", "a dict by name")
             for name, value in values.items():
                 if name in arrays:
+                    require_type(value, NDArray | np.ndarray, repr(name), "an array")
                     _check_shape(name, value.shape, arrays[name].shape)
                     copies.append((arrays[name], value))
                 elif not allow_extra_params:
@@ -183,6 +191,7 @@ class Executor:
 
         `monitor_all` adds the variables. The values are kept, so this costs memory; None stops it.
         """
+        require_type(callback, Callable | None, "callback", "a function or None")
         internals = self._symbol.get_internals()._outputs if callback else ()
         entries = [entry for entry in internals if monitor_all or not entry.node.is_variable]
         graph = self._typed([*self._symbol._outputs, *entries])
@@ -226,8 +235,7 @@ class Executor:
         """A head gradient is read where it lies, unless it is unfit or may be written over."""
         if head is None:
             return None
-        if not isinstance(head, NDArray):
-            raise TypeError(f"a head gradient must be an NDArray, not {type(head).__name__}")
+        require_type(head, NDArray, "a head gradient", "an NDArray")
         tensor, spec = head._tensor, self.outputs[number]._tensor.spec
         if head.shape != spec.shape:
             raise MXNetError(
@@ -242,6 +250,10 @@ class Executor:
         copy = allocate(self._ctx, spec)
         copy_tensor(tensor, copy)
         return copy
+
+
+def _is_on_host(array: NDArray | np.ndarray[Any, Any]) -> bool:
+    return not isinstance(array, NDArray) or array.context.device_type != "gpu"
 
 
 def _check_shape(name: str, given: Shape, bound: Shape) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from minigraph.base import MXNetError, cached, suggest
-from minigraph.graph.attributes import make_op, parameters
+from minigraph.graph.attributes import MAX_ITEMS, make_op, parameters
 from minigraph.graph.op import Op
 from minigraph.graph.registry import OPERATORS
 
@@ -43,9 +43,10 @@ def make_function(api: Api, name: str, operator: type[Op]) -> Callable[..., Any]
             inputs = {slot: value for slot, value in given.items() if value is not None}
         for slot, value in inputs.items():
             if not isinstance(value, api.value_type):
+                unpack = operator.variadic and isinstance(value, list | tuple)
                 raise TypeError(
                     f"{name}: input {slot!r} must be of type {api.value_type.__name__}, "
-                    f"not {type(value).__name__}"
+                    f"not {type(value).__name__}{'. To fix: unpack it with *.' * unpack}"
                 )
         extras = {key: kwargs.pop(key, None) for key in api.extras}
         return api.apply(name, operator, inputs, kwargs, **extras)
@@ -73,6 +74,9 @@ def configure(
 ) -> tuple[Op, list[Value | None]]:
     """Return the operator with its parameters, and its inputs in order; None if left out."""
     op = make_op(operator, attrs)
+    # Each input that is left out would become a variable.
+    if operator.variadic and vars(op).get("num_args", 0) > len(inputs) + MAX_ITEMS:
+        raise MXNetError(f"num_args is {attrs['num_args']}, but it has {len(inputs)} inputs")
     names = op.input_names()
     if operator.variadic:
         if not names or len(inputs) > len(names):

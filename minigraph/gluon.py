@@ -12,9 +12,9 @@ from minigraph.compat import absent_module, not_offered
 from minigraph.context import Context
 from minigraph.executor import Executor
 from minigraph.formats.files import PathLike
+from minigraph.graph.names import name_some
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.runtime.context import as_context
-from minigraph.symbol.inference import name_some
 from minigraph.symbol.symbol import Symbol
 
 __all__ = ["SymbolBlock"]

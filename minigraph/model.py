@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 from minigraph import ndarray as nd
 from minigraph import symbol as sym
-from minigraph.base import MXNetError
+from minigraph.base import MXNetError, require_type
 from minigraph.formats.files import Chunks, PathLike, write_files
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.ndarray.stored import serialise
@@ -47,6 +47,7 @@ def symbol_path(prefix: PathLike) -> str:
 
 
 def params_path(prefix: PathLike, epoch: int) -> str:
+    require_type(epoch, SupportsIndex, "epoch", "an integer")
     return f"{os.fspath(prefix)}-{epoch:04d}.params"
 
 
@@ -69,6 +70,7 @@ def checkpoint_files(
     arg_params: Mapping[str, NDArray],
     aux_params: Mapping[str, NDArray],
 ) -> dict[PathLike, Chunks]:
+    require_type(symbol, Symbol | None, "symbol", "a Symbol or None")
     files: dict[PathLike, Chunks] = {
         params_path(prefix, epoch): serialise_params(arg_params, aux_params)
     }
@@ -80,6 +82,8 @@ def checkpoint_files(
 def serialise_params(
     arg_params: Mapping[str, NDArray], aux_params: Mapping[str, NDArray]
 ) -> Chunks:
+    require_type(arg_params, Mapping, "arg_params", "a dict of NDArrays")
+    require_type(aux_params, Mapping, "aux_params", "a dict of NDArrays")
     arrays = {f"arg:{name}": array for name, array in arg_params.items()}
     return serialise(arrays | {f"aux:{name}": array for name, array in aux_params.items()})
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import itertools
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Self
 
@@ -13,13 +14,11 @@ class NameManager:
     """Numbers unnamed nodes by their operator. `with NameManager():` starts again from 0."""
 
     def __init__(self) -> None:
-        self._counter: Counter[str] = Counter()
+        self._counters: dict[str, Iterator[int]] = {}
 
     def get(self, name: str | None, hint: str) -> str:
-        if name:
-            return name
-        self._counter[hint] += 1
-        return f"{hint}{self._counter[hint] - 1}"
+        # Each of these steps is atomic, so two threads never get one number.
+        return name or f"{hint}{next(self._counters.setdefault(hint, itertools.count()))}"
 
     def __enter__(self) -> Self:
         _entered.set((*_entered.get(), self))

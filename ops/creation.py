@@ -10,7 +10,7 @@ from typing import ClassVar
 from minigraph.base import FLOAT32, FLOAT64, INT32, DType
 from minigraph.families.map import cast, elementwise, full
 from minigraph.graph import expr
-from minigraph.graph.attributes import require
+from minigraph.graph.attributes import as_partial_shape, require
 from minigraph.graph.expr import Expr
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Op, Shapes, Types
@@ -26,7 +26,7 @@ class Source(Op):
     usual_type: ClassVar[DType] = FLOAT32
 
     def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
-        return [], [tuple(max(size, 0) for size in vars(self)["shape"] or ()) or None]
+        return [], [as_partial_shape(vars(self)["shape"] or ())]
 
     def infer_type(self, inputs: Types, outputs: Types) -> tuple[Types, Types]:
         return [], [vars(self)["dtype"] or self.usual_type]
@@ -143,6 +143,9 @@ class Normal(Source):
     shape: tuple[int, ...] | None = None
     ctx: str = ""
     dtype: DType | None = None
+
+    def __post_init__(self) -> None:
+        require(self.scale >= 0, f"scale is a standard deviation, and cannot be {self.scale}")
 
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
         shape, dtype, _ = mode.results[0]

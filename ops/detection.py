@@ -61,7 +61,7 @@ class BoxNms(NumPyOp, FloatOp):
         return slice(self.coord_start, self.coord_start + 4)
 
     def _survivors(self, rows: Array) -> list[int]:
-        scores, classes = rows[:, self.score_index], np.trunc(rows[:, self.id_index])
+        scores, classes = rows[:, self.score_index], np.trunc(rows[:, max(self.id_index, 0)])
         valid = np.flatnonzero(
             (scores > self.valid_thresh) & ((self.id_index < 0) | (classes != self.background_id))
         )

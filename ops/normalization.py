@@ -29,7 +29,7 @@ from minigraph.graph.spec import (
     normalise_axis,
     with_size,
 )
-from minigraph.ops.rules import FloatOp, call, widened
+from minigraph.ops.rules import FloatOp, call, check_window, widened
 
 
 def _count(shape: Shape, axes: Sequence[int]) -> float:
@@ -338,6 +338,7 @@ class LRN(FloatOp):
 
     def __post_init__(self) -> None:
         require(self.nsize > 0 and self.nsize % 2, f"nsize must be odd, not {self.nsize}")
+        check_window((self.nsize,), None)
 
     def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
         return (self.nsize + 4) * inputs[0].size

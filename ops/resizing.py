@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -166,7 +165,7 @@ class BilinearResize2D(Resampling):
 
     def __post_init__(self) -> None:
         scales = [scale for scale in (self.scale_height, self.scale_width) if scale is not None]
-        require(all(map(math.isfinite, scales)), "a scale must be finite")
+        require(all(abs(scale) < 1 << 31 for scale in scales), "a scale must be under 2^31")
         require(self.mode != "odd_scale" or len(scales) == 2, "odd_scale needs both scales")
 
     def input_names(self) -> Sequence[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -17,6 +18,7 @@ from minigraph.graph.registry import lookup
 from minigraph.graph.spec import PartialShape, Shape
 
 Layout = Literal["NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC"]
+MAX_TAPS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -94,3 +96,4 @@ def check_window(kernel: Shape, layout: Layout | None, **others: tuple[Shape, in
             all(lowest <= value < 1 << 31 for value in values),
             f"{name} {values} must be at least {lowest}, and under 2^31",
         )
+    require(math.prod(kernel) <= MAX_TAPS, f"kernel {kernel} is over the limit of 2^24 elements")

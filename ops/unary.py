@@ -120,7 +120,7 @@ class SmoothL1(Elementwise):
     scalar_: float = 1.0
 
     def __post_init__(self) -> None:
-        require(self.scalar_**2 != 0, "scalar cannot be 0")
+        require(0 < self.scalar_ * self.scalar_ < math.inf, f"scalar cannot be {self.scalar_}")
 
     def scalar(self, x: Expr) -> Expr:
         steep = self.scalar_**2

@@ -3,6 +3,7 @@
 import io
 import logging
 import pickle
+import re
 import shutil
 import sys
 
@@ -105,13 +106,19 @@ def test_a_state_of_format_version_1_still_loads():
     assert module._optimizer.num_update == 1
     np.testing.assert_allclose(mean.asnumpy() ** 2 / 10, variance, 1e-4)
     assert mx.runtime.keys.get_state() == (0, 2)
+    assert module._updater.get_states() == (ROOT / "tests/samples/adam-v1.states").read_bytes()
 
 
 @pytest.mark.parametrize(
     "change, message",
     [
         (lambda content: pickle.dumps({0: None}), "pickle.*could run code"),
+        (lambda content: b"", "empty"),
+        (lambda content: content[:10], "truncated"),
         (lambda content: content[:60], "truncated"),
+        (lambda content: b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+        (lambda content: re.sub(rb'"pos": \d+', b'"pos": 99999999', content), "position"),
+        (lambda content: content.replace(b'"count": 1', b'"count": -1'), "not a count"),
         (lambda content: content[:-20], "truncated"),
         (lambda content: content.replace(b'"version": 1', b'"version": 2'), "version 2"),
         (lambda content: content.replace(b"Adam", b"SGD"), "optimizer SGD, not Adam"),
@@ -315,32 +322,6 @@ def test_feed_forward_learns():
     model = mx.model.FeedForward(net, num_epoch=5, numpy_batch_size=16, learning_rate=0.5)
     model.fit(data, data[:, 0] > 0, eval_data=(data, data[:, 0] > 0))
     assert (model.predict(data).argmax(1) == (data[:, 0] > 0)).mean() > 0.95
-
-
-@pytest.mark.parametrize(
-    "text, encoding",
-    [
-        ("1.5,2\n3,4\n", "utf-8"),
-        ("a,b\r\n1.5, 2,\r\n\r\n3,4,", "utf-8-sig"),
-        ("1,5;2\n3;4\n;\n", "utf-16"),
-        ('"1.5"\t"2"\n3\t4', "utf-8"),
-        ("# note\n1.5  2\n 3 4\n", "utf-8"),
-    ],
-)
-def test_csv_files_as_people_have_them(text, encoding, tmp_path):
-    (tmp_path / "a.csv").write_bytes(text.encode(encoding))
-    (batch,) = mx.io.CSVIter(tmp_path / "a.csv", 2, batch_size=2)
-    assert batch.data[0].asnumpy().tolist() == [[1.5, 2], [3, 4]]
-
-
-@pytest.mark.parametrize(
-    "text, message",
-    [("1,2\n3,x\n", "line 2.*'x'"), ("1,2\n3,4,5\n", "line 2: it has 3"), ("", "empty")],
-)
-def test_a_bad_csv_line_is_named(text, message, tmp_path):
-    (tmp_path / "a.csv").write_text(text)
-    with pytest.raises(mx.MXNetError, match=message):
-        mx.io.CSVIter(tmp_path / "a.csv", 2)
 
 
 def on_two_ranks(script, tmp_path):

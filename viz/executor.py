@@ -6,6 +6,7 @@ import itertools
 
 import graphviz
 
+from minigraph.base import require_type
 from minigraph.executor import Executor
 from minigraph.graph.spec import format_shape
 from minigraph.viz import style
@@ -27,6 +28,7 @@ def plot_executor(
     Forward is blue and backward is red. A fused group has a double border. A heavy red edge is a
     value that is overwritten in place, and a dashed edge is one that is kept for backward.
     """
+    require_type(executor, Executor, "executor", "an Executor")
     plan, layers = executor.memory_plan, Layers(executor._symbol, None)
     hidden = {node.name for node in layers.weights} if hide_weights else set()
     dot = style.new_digraph(title, save_format)

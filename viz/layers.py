@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from minigraph.base import as_dtype
+from minigraph.base import as_dtype, require_type
+from minigraph.graph.attributes import as_partial_shape
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import format_shape
 from minigraph.passes.infer import infer_shapes, infer_types
-from minigraph.symbol.inference import Inventory, as_given_shape
+from minigraph.symbol.inference import Inventory
 from minigraph.symbol.symbol import Symbol
 
 _LEARNED = ("weight", "bias", "gamma", "beta")
@@ -24,10 +25,11 @@ class Layers(Inventory):
         shape: Mapping[str, Any] | None,
         dtype: Mapping[str, Any] | None = None,
     ) -> None:
-        if not isinstance(symbol, Symbol):
-            raise TypeError(f"symbol must be a Symbol, not {type(symbol).__name__}")
+        require_type(symbol, Symbol, "symbol", "a Symbol")
+        require_type(shape or {}, Mapping, "shape", "a dict by name")
+        require_type(dtype or {}, Mapping, "dtype", "a dict by name")
         super().__init__(symbol._outputs)
-        self.shapes = infer_shapes(self.nodes, self.given((), shape or {}, as_given_shape))
+        self.shapes = infer_shapes(self.nodes, self.given((), shape or {}, as_partial_shape))
         self.dtypes = (
             infer_types(self.nodes, self.given((), dtype, as_dtype), True) if dtype else {}
         )

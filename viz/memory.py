@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from minigraph.base import require_type
 from minigraph.executor import Executor
+from minigraph.formats.files import PathLike, write_files
 from minigraph.passes.plan import MemoryPlan, format_bytes
 from minigraph.viz import style
 
@@ -27,8 +27,8 @@ class Svg(str):
     def _repr_svg_(self) -> str:
         return str(self)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(self, encoding="utf-8")
+    def save(self, path: PathLike) -> None:
+        write_files({path: [self.encode()]})
 
 
 def plot_memory(subject: Executor | MemoryPlan) -> Svg:
@@ -36,6 +36,7 @@ def plot_memory(subject: Executor | MemoryPlan) -> Svg:
 
     A red edge marks a value that replaces its input in place. Hover over a box for its details.
     """
+    require_type(subject, Executor | MemoryPlan, "subject", "an Executor or its memory_plan")
     plan = subject if isinstance(subject, MemoryPlan) else subject.memory_plan
     size = {"width": _LEFT + _WIDTH + _RIGHT, "height": _TOP + _HEIGHT + _BOTTOM}
     svg = Element(

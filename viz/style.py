@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 import graphviz
@@ -10,7 +11,8 @@ FONT = "Helvetica,Arial,sans-serif"
 GREY, GREEN, BLUE, YELLOW = "#e4e4e4", "#c5e8c0", "#bcd9f2", "#fdf3b8"
 SALMON, VIOLET, ORANGE, RED = "#f8c0b4", "#d9cdee", "#fdd9a8", "#c62828"
 
-_MAX_LINE = 4000  # Graphviz refuses a string of 16 kB
+_MAX_LABEL = 3000  # Graphviz refuses a string of 16 kB, and a character may take five bytes
+_MAX_TITLE = 200  # it names a file too
 
 
 def printable(text: str) -> str:
@@ -20,9 +22,9 @@ def printable(text: str) -> str:
 
 def label(*lines: str) -> str:
     """Lines as a Graphviz label, with no escape, entity or markup left active."""
-    plain = (printable(line)[:_MAX_LINE] for line in lines if line)
+    plain = "\n".join(printable(line) for line in lines if line)[:_MAX_LABEL]
     text: str = graphviz.nohtml(
-        "\\n".join(p.replace("\\", "\\\\").replace("&", "&amp;") for p in plain)
+        plain.replace("\\", "\\\\").replace("&", "&amp;").replace("\n", "\\n")
     )
     return text
 
@@ -30,9 +32,12 @@ def label(*lines: str) -> str:
 def new_digraph(
     title: str, save_format: str, node_attrs: Mapping[str, str] | None = None
 ) -> graphviz.Digraph:
+    title = printable(title)[:_MAX_TITLE]
     box = {"shape": "box", "style": "filled,rounded", "color": "#707070", "margin": "0.12,0.06"}
     return graphviz.Digraph(
-        graphviz.escape(printable(title)),
+        graphviz.escape(title),
+        # Rendering hands this name to dot, which would take a leading dash for an option.
+        filename=re.sub(r"(?<![^/])-", "_", title or "plot") + ".gv",
         format=save_format,
         graph_attr={"ranksep": "0.25", "nodesep": "0.3", "fontname": FONT},
         node_attr={

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigraph.base import FLOAT32, MXNetError
+from minigraph.graph.names import name_some
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import TensorSpec, is_known
-from minigraph.symbol.inference import name_some
 from minigraph.symbol.symbol import Symbol
 from minigraph.viz.layers import Layers
 from minigraph.viz.style import printable

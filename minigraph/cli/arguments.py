@@ -6,6 +6,8 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
+from minigraph.base import MXNetError
+
 Command = Callable[[argparse.Namespace], None]
 
 
@@ -29,7 +31,7 @@ def add_named(
         try:
             if name and value:
                 return name, parse(value)
-        except ValueError:
+        except (TypeError, ValueError, MXNetError):
             pass
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form {form}")
 

@@ -13,6 +13,7 @@ import minigraph as mx
 from minigraph.base import MXNetError
 from minigraph.cli.arguments import add_command, add_named
 from minigraph.executor import Executor
+from minigraph.formats.files import write_files
 from minigraph.graph.attributes import parse_shape
 from minigraph.symbol.symbol import Symbol
 
@@ -80,7 +81,7 @@ def plot(options: argparse.Namespace) -> None:
         raise MXNetError(
             "Graphviz's dot is not installed", "install it, or write a .dot file"
         ) from None
-    Path(options.output).write_bytes(picture)
+    write_files({options.output: [picture]})
 
 
 def summary(options: argparse.Namespace) -> None:

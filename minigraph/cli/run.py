@@ -17,11 +17,11 @@ from minigraph.base import MXNetError, suggest
 from minigraph.cli.arguments import add_command, add_named
 from minigraph.executor import Executor
 from minigraph.formats.files import write_files
+from minigraph.graph.names import name_some
 from minigraph.graph.op import Array
 from minigraph.graph.spec import format_shape
 from minigraph.model import symbol_path
 from minigraph.runtime.backend import backend_for
-from minigraph.symbol.inference import name_some
 from minigraph.symbol.symbol import Symbol
 
 
@@ -66,8 +66,8 @@ def _last_epoch(prefix: str) -> int:
 
 def _read_array(path: str) -> Array:
     try:
-        array = np.load(path, allow_pickle=False)
-    except (ValueError, EOFError, zipfile.BadZipFile):
+        array = np.load(path, mmap_mode="r", allow_pickle=False)  # a header may claim any size
+    except (ValueError, OverflowError, EOFError, zipfile.BadZipFile):
         array = None
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
         raise MXNetError(f"{path} is not a .npy file of numbers", "write it with numpy.save")

@@ -15,7 +15,7 @@ import shutil
 import stat
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 
@@ -36,22 +36,35 @@ def directory() -> Path:
     """The user's cache folder, or one that lasts as long as the process if that is unfit."""
     try:
         path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "minigraph"
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = path.resolve()
-        if not _is_private(path) or not all(map(_is_safe_parent, path.parents)):
-            problem = f"other users can write to {path}"
-        elif not os.access(path, os.W_OK):
-            problem = f"{path} is not writable"
-        else:
-            return path
+        return _prepared(path.resolve())
     except (OSError, RuntimeError) as error:
-        problem = str(error)
+        _warn_not_kept(error)
+        return _temporary()
+
+
+def _prepared(path: Path) -> Path:
+    """Make the folder if need be, and see that nobody else can put code in it."""
+    for folder in (*reversed(path.parents), path):
+        if not folder.exists():
+            folder.mkdir(mode=0o700, exist_ok=True)
+        if not (_is_private(folder) if folder == path else _is_safe_parent(folder)):
+            raise PermissionError(f"other users can write to {folder}")
+    if not os.access(path, os.W_OK):
+        raise PermissionError(f"{path} is not writable")
+    return path
+
+
+def _warn_not_kept(problem: object) -> None:
     warnings.warn(
         f"compiled kernels will not be kept: {problem}. To fix: set XDG_CACHE_HOME to a folder "
         "of your own.",
         RuntimeWarning,
-        stacklevel=2,
+        stacklevel=1,  # one place, so that Python shows it once
     )
+
+
+@functools.cache
+def _temporary() -> Path:
     temporary, owner = tempfile.mkdtemp(prefix="minigraph-"), os.getpid()
 
     @atexit.register
@@ -65,9 +78,11 @@ def directory() -> Path:
 def find(key: str) -> Path | None:
     """The intact binary that holds the kernel `key`, if there is one."""
     try:
-        name = (directory() / f"{key}.key").read_text()
+        pointer = directory() / f"{key}.key"
+        name = pointer.read_text()
         path = directory() / f"{name}.bin"
-        if name.isalnum() and _is_private(path) and digest(path.read_bytes()) == name:
+        trusted = name.isalnum() and all(map(_is_private, (directory(), pointer, path)))
+        if trusted and digest(path.read_bytes()) == name:
             return path
     except (OSError, ValueError):
         pass
@@ -76,18 +91,27 @@ def find(key: str) -> Path | None:
 
 def store(keys: Iterable[str], binary: bytes) -> Path:
     name = digest(binary)
-    path = directory() / f"{name}.bin"
-    _write(path, binary)
-    for key in keys:
-        _write(directory() / f"{key}.key", name.encode())
-    return path
+    files = {f"{name}.bin": binary, **{f"{key}.key": name.encode() for key in keys}}
+    try:
+        folder = _prepared(directory())  # it may have been cleared since
+        _write(folder, files)
+    except OSError as error:  # such as a full disk
+        _warn_not_kept(error.strerror or error)
+        folder = _temporary()
+        _write(folder, files)
+    return folder / f"{name}.bin"
 
 
-def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # it may have been cleared
-    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".part", delete=False) as file:
-        file.write(content)
-    os.replace(file.name, path)
+def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Each file appears whole, and after those before it, whoever else is writing the same."""
+    for name, content in files.items():
+        descriptor, part = tempfile.mkstemp(".part", dir=folder)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(content)
+            os.replace(part, folder / name)
+        finally:
+            Path(part).unlink(missing_ok=True)
 
 
 def _is_private(path: Path) -> bool:
@@ -98,6 +122,24 @@ def _is_private(path: Path) -> bool:
 
 
 def _is_safe_parent(path: Path) -> bool:
-    """Whoever can write to a parent can swap the folder, unless it is sticky, as /tmp is."""
-    mode = path.stat().st_mode
-    return os.name != "posix" or not mode & stat.S_IWOTH or bool(mode & stat.S_ISVTX)
+    """Whoever owns a parent can swap the folder. So can whoever may write to it, unless it is
+    sticky, as /tmp is."""
+    if os.name != "posix":
+        return True
+    status = path.stat()
+    mode = status.st_mode
+    shared = mode & stat.S_IWOTH or (mode & stat.S_IWGRP and not _is_own_group(status.st_gid))
+    return status.st_uid in (0, os.geteuid()) and (not shared or bool(mode & stat.S_ISVTX))
+
+
+def _is_own_group(number: int) -> bool:
+    """Many systems give each user a group of one, and then make folders that it may write to."""
+    import grp
+    import pwd
+
+    try:
+        user, group = pwd.getpwuid(os.geteuid()), grp.getgrgid(number)
+    except KeyError:
+        return False
+    # Containers put every user in root's group, without listing them.
+    return 0 != number == user.pw_gid and {group.gr_name, *group.gr_mem} == {user.pw_name}

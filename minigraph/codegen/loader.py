@@ -68,9 +68,12 @@ class Loader:
             shared = missing.pop("", [])
             count = -(-len(shared) // _FORMULAS_PER_UNIT)
             units = [*missing.values(), *(shared[start::count] for start in range(count))]
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
+            pool = ThreadPoolExecutor(os.cpu_count())
+            try:
                 for unit, binary in zip(units, pool.map(self.compile, units), strict=True):
                     found.setdefault(cache.store(map(self._key, unit), binary), []).extend(unit)
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C waits for no compiler
         for path, unit in found.items():
             functions = self.open(path, [self._symbol(kernel) for kernel in unit])
             self._functions.update(zip(unit, functions, strict=True))
@@ -89,6 +92,8 @@ class Loader:
                 result = subprocess.run(command, capture_output=True, text=True, errors="replace")
                 if result.returncode == 0 and binary.exists():
                     return binary.read_bytes()
+                if result.returncode < 0:  # it was killed, which other flags would not mend
+                    break
         complaint = " ".join(result.stderr.split())[:600] or f"exit status {result.returncode}"
         raise MXNetError(f"the compiler {self.command[0]} failed: {complaint}")
 

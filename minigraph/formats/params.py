@@ -11,21 +11,20 @@ from typing import BinaryIO
 import numpy as np
 
 from minigraph.base import DTYPES, INT64, DType, MXNetError
-from minigraph.formats.files import identify
+from minigraph.formats.kinds import PARAMS_MAGIC, START_BYTES, describe_stranger
 from minigraph.graph.op import Array
 from minigraph.graph.sparse import SparseValue
-from minigraph.graph.spec import MAX_RANK, STORAGE_TYPES, Shape
+from minigraph.graph.spec import MAX_RANK, STORAGE_TYPES, Shape, check_shape
 
 Value = Array | SparseValue
 
-_LIST = 0x112
 # An array that starts with none of these is in the oldest layout, and starts with its rank.
 _WIDE_SHAPES, _WITH_STORAGE, _NUMPY_SHAPES = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _CPU = 1
 
 
 def dump(values: Sequence[Value], names: Sequence[str]) -> Iterator[bytes | memoryview]:
-    yield struct.pack("<QQQ", _LIST, 0, len(values))
+    yield PARAMS_MAGIC + struct.pack("<QQ", 0, len(values))
     for value in values:
         yield from _dump_array(value)
     yield struct.pack("<Q", len(names))
@@ -60,9 +59,9 @@ def _dump_shape(shape: Shape) -> bytes:
 def load(file: BinaryIO) -> tuple[list[Value], list[str]]:
     """Return the arrays and their names. Nothing is allocated beyond what the file holds."""
     reader = _Reader(file if file.seekable() else io.BytesIO(file.read()))
-    start = reader.peek(512)
-    if not start.startswith(struct.pack("<Q", _LIST)):
-        kind = identify(start) or "of an unknown kind"
+    start = reader.peek(START_BYTES)
+    if not start.startswith(PARAMS_MAGIC):
+        kind = describe_stranger(start, PARAMS_MAGIC)
         raise MXNetError(f"this is not a .params file: it is {kind}")
     values = []
     for number in range(reader.numbers("QQQ")[2]):
@@ -95,6 +94,8 @@ def _load_array(reader: _Reader) -> Value:
     if not code:
         return reader.array(dtype, shape)
     layouts = [(reader.dtype(), reader.shape()) for _ in range(2 if stype == "csr" else 1)]
+    if any(index_type.kind == "f" for index_type, _ in layouts):
+        raise MXNetError("its indices are not integers: the file is damaged")
     data = reader.array(dtype, stored_shape)
     *pointers, indices = (reader.array(*layout).astype(INT64) for layout in layouts)
     if not indices.size:  # MXNet leaves out the row pointers of an array with no values
@@ -136,9 +137,10 @@ class _Reader:
         if not 0 <= rank <= MAX_RANK:
             raise MXNetError(f"it claims {rank} dimensions: the file is damaged")
         shape = self.numbers(layout * rank)
-        if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 1 << 60:
-            raise MXNetError(f"it claims the shape {shape}: the file is damaged")
-        return shape
+        try:
+            return check_shape(shape)
+        except MXNetError as error:
+            raise error.at("its header is damaged") from None
 
     def array(self, dtype: DType, shape: Shape) -> Array:
         data = self.take(math.prod(shape) * dtype.itemsize)

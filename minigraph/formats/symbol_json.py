@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from minigraph.base import MXNetError
-from minigraph.formats.files import identify
+from minigraph.formats.kinds import JSON, START_BYTES, identify
 from minigraph.graph.attributes import (
     HIDDEN_KEYS,
+    MAX_NESTING,
     format_value,
     is_hidden,
     make_op,
@@ -45,7 +46,9 @@ def dumps(outputs: Sequence[Entry]) -> str:
         "heads": json.dumps(references(outputs)),
         "attrs": json.dumps({"mxnet_version": ["int", MXNET_VERSION]}),
     }
-    return "{\n" + ",\n".join(f'  "{key}": {text}' for key, text in fields.items()) + "\n}"
+    whole = "{\n" + ",\n".join(f'  "{key}": {text}' for key, text in fields.items()) + "\n}"
+    # UTF-8 cannot hold half a surrogate pair, but JSON's escape for it is also Python's.
+    return whole.encode(errors="backslashreplace").decode()
 
 
 def loads(text: str | bytes) -> list[Entry]:
@@ -59,30 +62,38 @@ def loads(text: str | bytes) -> list[Entry]:
             raise MXNetError(f"node {number} is not an object with an 'op' and a 'name'")
     if missing := sorted({record["op"] for record in records} - {Variable.name, *OPERATORS}):
         raise MXNetError(
-            f"the graph uses operators that minigraph lacks: {', '.join(missing)}",
+            f"the graph uses operators that minigraph lacks: {', '.join(map(_shown, missing))}",
             "register operators of these names before loading it",
         )
-    nodes: list[Node] = []
+    nodes: list[_Read] = []
     for record in records:
         try:
-            nodes.append(_read_node(record, nodes))
+            node = _read_node(record, nodes)
         except MXNetError as error:
             raise error.at(f"node {record['name']!r} ({record['op']})") from None
+        nodes.append(_Read(node, len(node.op.output_names())))
     try:
         return _read_entries(document["heads"], nodes)
     except MXNetError as error:
         raise error.at("'heads'") from None
 
 
+class _Read(NamedTuple):
+    node: Node
+    outputs: int
+
+
+def _shown(name: str) -> str:
+    return name if name.isidentifier() else repr(name)
+
+
 def _parse(text: str | bytes) -> dict[str, Any]:
     try:
         document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
-    except (ValueError, RecursionError) as error:
-        start = text[:512].encode(errors="replace") if isinstance(text, str) else text[:512]
-        kind = identify(start)
-        if kind and not kind.startswith("JSON"):
-            raise MXNetError(f"this is not symbol JSON: it is {kind}") from None
-        raise MXNetError(f"the symbol JSON is truncated or damaged: {error}") from None
+    except RecursionError:
+        raise MXNetError(f"this JSON is nested over the limit of {MAX_NESTING} deep") from None
+    except ValueError as error:
+        raise _unreadable(text, error) from None
     if not isinstance(document, dict) or not all(
         isinstance(document.get(key), list) and document[key] for key in ("nodes", "heads")
     ):
@@ -90,7 +101,19 @@ def _parse(text: str | bytes) -> dict[str, Any]:
     return document
 
 
-def _read_node(record: dict[str, Any], earlier: Sequence[Node]) -> Node:
+def _unreadable(text: str | bytes, error: ValueError) -> MXNetError:
+    start = text[:START_BYTES].encode(errors="replace") if isinstance(text, str) else text
+    kind = identify(start)
+    if kind is None and isinstance(text, str) and text.endswith(".json"):
+        kind = "a file's name (read the file with mx.sym.load)"
+    if kind != JSON:
+        return MXNetError(f"this is not symbol JSON: it is {kind or 'of an unknown kind'}")
+    if isinstance(error, UnicodeDecodeError) and error.end < len(error.object):
+        return MXNetError(f"the symbol JSON is damaged, or is not UTF-8 or UTF-16: {error}")
+    return MXNetError(f"the symbol JSON is truncated or damaged: {error}")
+
+
+def _read_node(record: dict[str, Any], earlier: Sequence[_Read]) -> Node:
     name = record["name"]
     attrs: dict[str, str] = {}
     for section in ("attr", "attrs", "param"):
@@ -110,9 +133,9 @@ def _read_node(record: dict[str, Any], earlier: Sequence[Node]) -> Node:
             attrs[f"__{key}__"] = attrs.pop(key)
     if "num_args" in parameters(operator):
         attrs.setdefault("num_args", str(len(inputs)))
-        if attrs["num_args"].strip() not in map(str, range(1, len(inputs) + 1)):
-            raise MXNetError(f"num_args is {attrs['num_args']}, but it has {len(inputs)} inputs")
     op = make_op(operator, attrs)
+    if not 0 < vars(op).get("num_args", 1) <= max(len(inputs), 1):
+        raise MXNetError(f"num_args is {attrs['num_args']}, but it has {len(inputs)} inputs")
     inputs = _with_states(op, name, inputs)
     # Old files set a parameter's factors on its operator, as weight_lr_mult and the like.
     for slot, entry in zip(op.input_names(), inputs, strict=True):
@@ -134,9 +157,10 @@ def _with_states(op: Op, name: str, inputs: list[Entry]) -> list[Entry]:
     return inputs
 
 
-def _read_entries(references: Any, earlier: Sequence[Node]) -> list[Entry]:
+def _read_entries(references: Any, earlier: Sequence[_Read]) -> list[Entry]:
     try:
-        pairs = [(parse_int(number), parse_int(position)) for number, position, *_ in references]
+        lists = [each if isinstance(each, list) else [] for each in references]
+        pairs = [(parse_int(number), parse_int(position)) for number, position, *_ in lists]
     except (TypeError, ValueError, OverflowError):
         raise MXNetError("a reference must be a list of a node's and an output's number") from None
     for number, position in pairs:
@@ -145,6 +169,7 @@ def _read_entries(references: Any, earlier: Sequence[Node]) -> list[Entry]:
                 f"it refers to node {number}, which does not come before it: "
                 "the reference is dangling or cyclic"
             )
-        if not 0 <= position < len(earlier[number].op.output_names()):
-            raise MXNetError(f"it refers to output {position} of {earlier[number]}, which has none")
-    return [Entry(earlier[number], position) for number, position in pairs]
+        node, outputs = earlier[number]
+        if not 0 <= position < outputs:
+            raise MXNetError(f"it refers to output {position} of {node}, which has {outputs}")
+    return [Entry(earlier[number].node, position) for number, position in pairs]

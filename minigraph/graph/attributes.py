@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
+import reprlib
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from minigraph.base import MXNetError, as_dtype, cached, suggest
 from minigraph.graph.op import Op
+from minigraph.graph.spec import Shape, check_shape
 
 Parser = Callable[[Any], Any]
 
 # Settings for optimizers and device placement, which are saved between double underscores.
 HIDDEN_KEYS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
+MAX_ITEMS = 1 << 16  # in one attribute
+MAX_NESTING = 16
 
 
 class Parameter(NamedTuple):
@@ -67,7 +72,7 @@ def make_op(operator: type[Op], attrs: Mapping[str, Any]) -> Op:
             raise error.at(f"attribute {key!r}") from None
         except (TypeError, ValueError, OverflowError):
             raise MXNetError(
-                f"attribute {key!r} must be {known[key].description}, not {value!r}"
+                f"attribute {key!r} must be {known[key].description}, not {reprlib.repr(value)}"
             ) from None
     for key, parameter in known.items():
         if key not in attrs and parameter.default is dataclasses.MISSING:
@@ -81,14 +86,15 @@ def require(condition: object, cause: str, mend: str | None = None) -> None:
         raise MXNetError(cause, mend)
 
 
-def format_value(value: Any) -> str:
+def format_value(value: Any, depth: int = 0) -> str:
     """Write a Python value as MXNet's files do."""
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         return np.dtype(value).name
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, tuple | list | range):
-        items = [format_value(item) for item in value]
+        require(depth < MAX_NESTING, f"an attribute is nested over the limit of {MAX_NESTING} deep")
+        items = [format_value(item, depth + 1) for item in _limited(value)]
         return f"({', '.join(items)}{',' if len(items) == 1 else ''})"
     return np.dtype(value).name if value is float or value is int else str(value)
 
@@ -99,11 +105,32 @@ def parse_int(value: Any) -> int:
         value = int(text) if text.lstrip("+-").isdigit() else float(text)
     if value != int(value):
         raise ValueError(value)
+    require(abs(int(value)) <= 1 << 63, "an integer is over the limit of 64 bits")
     return int(value)
 
 
 def parse_shape(value: Any) -> tuple[int, ...]:
-    return _parse_tuple(parse_int, value)
+    """Sizes, among which may be codes such as -1."""
+    try:
+        return _parse_tuple(parse_int, value)
+    except (TypeError, ValueError, OverflowError):
+        raise TypeError(f"a shape must be a tuple of integers, not {reprlib.repr(value)}") from None
+
+
+def as_shape(value: Any) -> Shape:
+    """The shape of an array."""
+    return check_shape(parse_shape(value))
+
+
+def as_partial_shape(value: Any) -> Shape | None:
+    """As in MXNet, () is an unknown shape, and 0 or -1 an unknown dimension."""
+    return check_shape(tuple(0 if size == -1 else size for size in parse_shape(value))) or None
+
+
+def _limited(values: Iterable[Any]) -> list[Any]:
+    items = list(itertools.islice(values, MAX_ITEMS + 1))
+    require(len(items) <= MAX_ITEMS, f"a tuple is over the limit of {MAX_ITEMS} items")
+    return items
 
 
 def _parse_bool(value: Any) -> bool:
@@ -120,12 +147,14 @@ def _parse_tuple(parse_item: Parser, value: Any) -> tuple[Any, ...]:
         if text[:1] + text[-1:] in ("()", "[]"):
             text = text[1:-1].strip()
         value = text.removesuffix(",").split(",") if text else []
-    return tuple(parse_item(item) for item in (value if np.iterable(value) else [value]))
+    return tuple(parse_item(item) for item in (_limited(value) if np.iterable(value) else [value]))
 
 
 def _parse_choice(choices: tuple[Any, ...], value: Any) -> Any:
     by_name = {str(choice): choice for choice in choices}
     name = format_value(value).strip()
+    if all(type(choice) is int for choice in choices):
+        name = str(parse_int(name))
     if name not in by_name:
         raise MXNetError(f"{name!r} is not a legal value", suggest(name, by_name))
     return by_name[name]

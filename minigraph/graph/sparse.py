@@ -28,8 +28,14 @@ class SparseValue(NamedTuple):
 
     @classmethod
     def zeros(cls, stype: StorageType, shape: Shape, dtype: DType) -> SparseValue:
-        data = np.zeros((0,) if stype == "csr" else (0, *shape[1:]), dtype)
-        return cls.from_keys(stype, shape, data, np.zeros(0, np.int64)).checked()
+        """This takes no memory, however many rows there are."""
+        if not shape or (stype == "csr" and len(shape) != 2):
+            raise MXNetError(f"a {stype} array cannot have shape {shape}")
+        indices = np.zeros(0, np.int64)
+        if stype == "csr":
+            indptr = np.broadcast_to(np.int64(0), shape[0] + 1)
+            return cls(stype, shape, np.zeros(0, dtype), indices, indptr)
+        return cls(stype, shape, np.zeros((0, *shape[1:]), dtype), indices)
 
     @classmethod
     def from_keys(cls, stype: StorageType, shape: Shape, data: Array, keys: Array) -> SparseValue:
@@ -68,7 +74,7 @@ class SparseValue(NamedTuple):
         if indptr is not None and (
             indptr.shape != (self.shape[0] + 1,)
             or (indptr[0], indptr[-1]) != (0, count)
-            or (np.diff(indptr) < 0).any()
+            or (indptr[1:] < indptr[:-1]).any()  # a difference could overflow
         ):
             raise MXNetError(f"indptr must rise from 0 to {count} in {self.shape[0] + 1} numbers")
         limit = self.shape[0 if indptr is None else 1]

@@ -15,6 +15,8 @@ StorageType = Literal["default", "row_sparse", "csr"]
 # A storage type's position here is its number in MXNet's files.
 STORAGE_TYPES: tuple[StorageType, ...] = ("default", "row_sparse", "csr")
 MAX_RANK = 32
+# Far beyond any memory, and yet no count of bytes overflows a kernel's int64.
+MAX_SIZE = 1 << 56
 
 
 class TensorSpec(NamedTuple):
@@ -41,6 +43,17 @@ def as_storage_type(name: str) -> StorageType:
     if name not in STORAGE_TYPES:
         raise MXNetError(f"{name!r} is not a storage type", suggest(str(name), STORAGE_TYPES))
     return name
+
+
+def check_shape(shape: Shape) -> Shape:
+    """Return `shape`, if an array may have it."""
+    if len(shape) > MAX_RANK:
+        raise MXNetError(f"a shape has {len(shape)} dimensions, and the limit is {MAX_RANK}")
+    if shape and min(shape) < 0:
+        raise MXNetError(f"shape {shape} has a negative size")
+    if math.prod(filter(None, shape)) > MAX_SIZE:
+        raise MXNetError(f"shape {shape} is over the limit of 2^56 elements", "use smaller sizes")
+    return shape
 
 
 def format_shape(shape: Shape) -> str:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.base import INT64
 from minigraph.families.copy import Region
+from minigraph.graph.formula import convert
 from minigraph.graph.spec import Shape
 
 Key = tuple[Any, ...]
@@ -20,7 +22,9 @@ def plain_key(key: Any) -> Key:
         if not (item is None or item is Ellipsis or isinstance(item, slice | int | np.integer)):
             item = np.asarray(item)
             if item.dtype.kind == "f" and (item.ndim or not isinstance(key, float)):
-                item = item.astype(np.int64)
+                if not np.isfinite(item).all():
+                    raise IndexError("an index cannot be NaN or infinite")
+                item = convert(item, INT64)
         items.append(item)
     return tuple(items)
 

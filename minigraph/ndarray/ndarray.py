@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from minigraph.arithmetic import Arithmetic
-from minigraph.base import DType, MXNetError, as_dtype
+from minigraph.base import DType, MXNetError, as_dtype, require_type
 from minigraph.families.copy import Copy, Piece, Region, broadcast_strides
 from minigraph.functions import Api, configure, make_function
 from minigraph.graph.attributes import make_op, parse_shape
@@ -16,7 +16,7 @@ from minigraph.graph.formula import convert
 from minigraph.graph.op import Array, Op
 from minigraph.graph.registry import lookup
 from minigraph.graph.sparse import SparseValue
-from minigraph.graph.spec import Shape, StorageType, TensorSpec
+from minigraph.graph.spec import Shape, StorageType, TensorSpec, check_shape
 from minigraph.ndarray.indexing import basic_part, plain_key
 from minigraph.ops.reshape import resolve_shape
 from minigraph.runtime.backend import allocate, synchronize
@@ -174,9 +174,8 @@ class NDArray(Arithmetic):
 
     def _view(self, shape: Shape, start: int = 0) -> NDArray:
         spec = self._tensor.spec
-        return NDArray(
-            self._tensor.view(TensorSpec(shape, spec.dtype), start * spec.dtype.itemsize)
-        )
+        part = TensorSpec(check_shape(shape), spec.dtype)
+        return NDArray(self._tensor.view(part, start * spec.dtype.itemsize))
 
     def __getitem__(self, key: Any) -> NDArray:
         """A view if the elements are contiguous, else a copy. One element has the shape (1,)."""
@@ -303,7 +302,9 @@ def _apply(
     out: NDArray | list[NDArray] | None,
     name: str | None,
 ) -> NDArray | list[NDArray]:
-    targets = [] if out is None else [out] if isinstance(out, NDArray) else list(out)
+    targets = [] if out is None else list(out) if isinstance(out, list | tuple) else [out]
+    for target in targets:
+        require_type(target, NDArray, "out", "an NDArray, or a list of them")
     contexts = [array.context for array in (*inputs.values(), *targets)]
     ctx = contexts[0] if contexts else as_context(attrs.get("ctx"))
     try:

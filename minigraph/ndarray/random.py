@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from minigraph.graph.attributes import parse_shape
+from minigraph.graph.attributes import as_shape, require
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.runtime.context import Context
 
@@ -16,7 +16,8 @@ def _draw(
 ) -> Any:
     if out is not None:
         shape, dtype = out.shape if shape is None else shape, dtype or out.dtype
-    sizes = parse_shape(() if shape is None else shape) or (1,)
+    sizes = as_shape(() if shape is None else shape) or (1,)
+    require(all(sizes), f"shape {sizes} has no elements to draw")
     return NDArray._call(name, shape=sizes, dtype=dtype, ctx=ctx, out=out, **attrs)
 
 
@@ -24,7 +25,7 @@ def _for_each(
     name: str, start: NDArray, width: NDArray, shape: Any, dtype: Any, out: NDArray | None
 ) -> Any:
     """Parameters that are arrays give `shape` draws for each of their elements."""
-    sizes = parse_shape(() if shape is None else shape)
+    sizes = as_shape(() if shape is None else shape)
     draws = _draw(name, start.shape + sizes, start.dtype, start.context, None)
     start, width = (each.reshape(each.shape + (1,) * len(sizes)) for each in (start, width))
     result = (start + width * draws).astype(dtype or start.dtype, copy=False)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from minigraph.arithmetic import binary_function
-from minigraph.base import FLOAT32, INT64, DType, MXNetError, as_dtype
+from minigraph.base import FLOAT32, INT64, DType, MXNetError, as_dtype, require_type
 from minigraph.functions import lookups
-from minigraph.graph.attributes import parse_shape, require
+from minigraph.graph.attributes import as_shape, require
 from minigraph.graph.formula import convert
 from minigraph.graph.op import Array
 from minigraph.graph.sparse import SparseValue, convert_storage
@@ -108,6 +108,7 @@ def csr_matrix(
         arg1, shape = (matrix.data, matrix.indices, matrix.indptr), matrix.shape
     if not isinstance(arg1, tuple) or _is_shape(arg1):
         return _from_whole("csr", arg1, shape, ctx, dtype)
+    require(len(arg1) in (2, 3), "give (data, indices, indptr), or (data, (rows, columns))")
     data = _values(arg1[0], dtype)
     if len(arg1) == 3:
         columns, indptr = _indices(arg1[1]), _indices(arg1[2])
@@ -122,7 +123,7 @@ def csr_matrix(
     else:
         rows, columns = map(_indices, arg1[1])
         height = int(rows.max(initial=-1)) + 1
-    shape = (height, int(columns.max(initial=-1)) + 1) if shape is None else parse_shape(shape)
+    shape = (height, int(columns.max(initial=-1)) + 1) if shape is None else as_shape(shape)
     require(
         len(arg1) == 2 or shape[:1] == (height,), f"indptr has {height} rows, not shape {shape}"
     )
@@ -140,10 +141,9 @@ def row_sparse_array(
     """From (data, indices), a shape, or a dense or sparse array. Repeated rows are summed."""
     if not isinstance(arg1, tuple) or _is_shape(arg1):
         return _from_whole("row_sparse", arg1, shape, ctx, dtype)
+    require(len(arg1) == 2, "give (data, indices)")
     data, rows = _values(arg1[0], dtype), _indices(arg1[1])
-    shape = (
-        (int(rows.max(initial=-1)) + 1, *data.shape[1:]) if shape is None else parse_shape(shape)
-    )
+    shape = (int(rows.max(initial=-1)) + 1, *data.shape[1:]) if shape is None else as_shape(shape)
     data = data if data.size else data.reshape(0, *shape[1:])
     require(data.shape[:1] == rows.shape, "data must have one row for each index")
     return _from_keys("row_sparse", shape, data, rows, ctx)
@@ -159,7 +159,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
 
 
 def zeros(stype: str, shape: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
-    sizes, dtype = parse_shape(shape), as_dtype(dtype or FLOAT32)
+    sizes, dtype = as_shape(shape), as_dtype(dtype or FLOAT32)
     if stype == "default":
         return from_host(np.zeros(sizes, dtype), as_context(ctx))
     return from_host(SparseValue.zeros(as_storage_type(stype), sizes, dtype), as_context(ctx))
@@ -169,6 +169,7 @@ empty = zeros
 
 
 def retain(data: RowSparseNDArray, indices: Any) -> NDArray:
+    require_type(data, RowSparseNDArray, "data", "a row_sparse array")
     return data.retain(indices)
 
 
@@ -193,9 +194,7 @@ def _is_shape(parts: tuple[Any, ...]) -> bool:
 
 
 def _check_shape(given: Any, found: Shape) -> None:
-    require(
-        given is None or parse_shape(given) == found, f"the source has shape {found}, not {given}"
-    )
+    require(given is None or as_shape(given) == found, f"the source has shape {found}, not {given}")
 
 
 def _default_type(source: Any, dtype: Any) -> DType:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping, Sequence
-from typing import BinaryIO
+import os
+from collections.abc import Iterator, Mapping, Sequence, ValuesView
+from typing import Any, BinaryIO
 
-from minigraph.base import MXNetError
+from minigraph.base import MXNetError, require_type
 from minigraph.formats import params
 from minigraph.formats.files import Chunks, PathLike, write_files
 from minigraph.ndarray.ndarray import NDArray, from_host
@@ -18,23 +19,20 @@ Arrays = list[NDArray] | dict[str, NDArray]
 
 def save(fname: PathLike, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
     """Save one array, a list of them, or a dict of them. A failure leaves the old file whole."""
+    require_type(fname, str | os.PathLike, "fname", "a path")
     write_files({fname: serialise(data)})
 
 
 def serialise(data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> Chunks:
-    names = list(data) if isinstance(data, Mapping) else []
-    arrays = (
-        [data]
-        if isinstance(data, NDArray)
-        else [*data.values()]
-        if isinstance(data, Mapping)
-        else data
+    names, arrays = (list(data), list(data.values())) if isinstance(data, Mapping) else ([], data)
+    listed: list[Any] = (
+        list(arrays) if isinstance(arrays, list | tuple | Iterator | ValuesView) else [arrays]
     )
-    if not all(isinstance(x, NDArray) for x in arrays) or not all(
-        isinstance(n, str) for n in names
-    ):
-        raise TypeError("save takes an NDArray, a list of them, or a dict from strings to them")
-    tensors = [array._tensor for array in arrays]
+    for name in names:
+        require_type(name, str, "an array's name", "a string")
+    for array in listed:
+        require_type(array, NDArray, "what is saved", "an NDArray, or a list or a dict of them")
+    tensors = [array._tensor for array in listed]
     return params.dump(
         [t.value if isinstance(t, SparseTensor) else t.read() for t in tensors], names
     )
@@ -42,7 +40,7 @@ def serialise(data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> Chun
 
 def load(fname: PathLike) -> Arrays:
     """Load a list or a dict of arrays, on the CPU whatever device they were saved from."""
-    with open(fname, "rb") as file:
+    with open(os.fspath(fname), "rb") as file:
         try:
             return _read(file)
         except MXNetError as error:

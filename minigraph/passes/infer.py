@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from minigraph.base import DTYPES, FLOAT32, DType, MXNetError, as_dtype
-from minigraph.graph.attributes import parse_int, parse_shape
+from minigraph.graph.attributes import as_partial_shape, parse_int
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import (
     STORAGE_TYPES,
     PartialShape,
     Shape,
     StorageType,
+    check_shape,
     is_known,
     merge_shapes,
 )
@@ -126,9 +127,10 @@ class _Propagation:
 
 def _merge_shapes(known: PartialShape, answer: Sequence[int]) -> PartialShape:
     try:
-        return merge_shapes(known, tuple(answer))
+        merged = merge_shapes(known, tuple(answer))
     except MXNetError:
         return None
+    return merged and check_shape(merged)
 
 
 def _merge_types(known: DType | None, answer: Any) -> DType | None:
@@ -149,7 +151,7 @@ def _seed(
             if fact is None and key in node.attrs:
                 try:
                     fact = parse(node.attrs[key])
-                except (ValueError, IndexError, OverflowError):
+                except (MXNetError, TypeError, ValueError, IndexError, OverflowError):
                     raise MXNetError(f"{node}: {key} cannot be {node.attrs[key]!r}") from None
             if fact is not None:
                 facts[Entry(node)] = fact
@@ -157,7 +159,7 @@ def _seed(
 
 
 def _declared_shape(text: str) -> PartialShape:
-    return None if text == "None" else tuple(max(size, 0) for size in parse_shape(text)) or None
+    return None if text == "None" else as_partial_shape(text)
 
 
 def _declared_type(text: str) -> DType | None:

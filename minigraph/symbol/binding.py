@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from minigraph.base import MXNetError, as_dtype, suggest
+from minigraph.base import MXNetError, as_dtype, require_choice, require_type, suggest
 from minigraph.executor import Executor
+from minigraph.graph.attributes import as_partial_shape
+from minigraph.graph.names import name_some, refuse_misspellings
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import TensorSpec, as_storage_type, is_known
 from minigraph.ndarray.creation import zeros
@@ -16,7 +18,7 @@ from minigraph.passes.annotate import annotate
 from minigraph.passes.infer import infer_shapes, infer_storage_types, infer_types
 from minigraph.runtime.context import Context, as_context, require_one_device, same_memory
 from minigraph.runtime.options import BindOptions
-from minigraph.symbol.inference import Inventory, as_given_shape, name_some, names_of
+from minigraph.symbol.inference import Inventory, names_of
 
 if TYPE_CHECKING:
     from minigraph.symbol.symbol import Symbol
@@ -47,8 +49,10 @@ def bind(
     _check_names(inventory)
     names = names_of(inventory.arguments)
     arguments = _required("args", args, names)
-    states = _required("aux_states", aux_states or {}, names_of(inventory.states))
-    gradients = _optional("args_grad", args_grad or {}, names)
+    states = _required(
+        "aux_states", {} if aux_states is None else aux_states, names_of(inventory.states)
+    )
+    gradients = _optional("args_grad", {} if args_grad is None else args_grad, names)
     requests = _requests(grad_req, names)
     arrays = {**arguments, **states}
     for name, array in [*arrays.items(), *gradients.items()]:
@@ -57,7 +61,9 @@ def bind(
         except MXNetError as error:
             raise error.at(f"argument {name!r}") from None
         if not array.size:
-            raise MXNetError(f"argument {name!r} is empty, with shape {array.shape}")
+            raise MXNetError(
+                f"argument {name!r} is empty, with shape {array.shape}", "give at least one sample"
+            )
     requests = {name: requests[name] if name in gradients else "null" for name in names}
     _check_gradients(arrays, {name: gradients[name] for name in names if requests[name] != "null"})
 
@@ -78,10 +84,12 @@ def infer_specs(
     dtypes: Mapping[str, Any],
     stypes: Mapping[str, str],
 ) -> dict[str, TensorSpec]:
-    """Each variable's spec. Like MXNet, this lets pass names that the graph does not have."""
+    """Each variable's spec, by name."""
     _check_names(inventory)
     nodes, names = inventory.nodes, names_of(inventory.variables)
-    parsed = {name: as_given_shape(shape) for name, shape in shapes.items()}
+    for label, given in ("the shapes", shapes), ("type_dict", dtypes), ("stype_dict", stypes):
+        refuse_misspellings(label, given, names)
+    parsed = {name: as_partial_shape(shape) for name, shape in shapes.items()}
     found = infer_shapes(nodes, {name: shape for name, shape in parsed.items() if shape})
     if undecided := [node for node in inventory.variables if not is_known(found.get(Entry(node)))]:
         raise _undecided(undecided, found, [name for name in shapes if name not in names], names)
@@ -162,17 +170,16 @@ def _check_names(inventory: Inventory) -> None:
 
 def _optional(label: str, arrays: Arrays, names: Sequence[str]) -> dict[str, NDArray]:
     if not isinstance(arrays, Mapping):
-        if not isinstance(arrays, Sequence):
-            raise TypeError(f"{label} must be a list or a dict of NDArrays")
+        require_type(arrays, Sequence, label, "a list or a dict of NDArrays")
         if len(arrays) != len(names):
             raise ValueError(
                 f"{label} has {len(arrays)} arrays, for {len(names)}: {name_some(names)}"
             )
         arrays = dict(zip(names, arrays, strict=True))
+    refuse_misspellings(label, arrays, names)
     found = {name: array for name in names if (array := arrays.get(name)) is not None}
     for name, array in found.items():
-        if not isinstance(array, NDArray):
-            raise TypeError(f"{label}: {name!r} must be an NDArray, not {type(array).__name__}")
+        require_type(array, NDArray, f"{label}: {name!r}", "an NDArray")
     return found
 
 
@@ -184,18 +191,18 @@ def _required(label: str, arrays: Arrays, names: Sequence[str]) -> dict[str, NDA
 
 
 def _requests(grad_req: Requests, names: Sequence[str]) -> dict[str, str]:
+    require_type(grad_req, Sequence | Mapping, "grad_req", "a string, a list or a dict")
     if isinstance(grad_req, str):
         requests = dict.fromkeys(names, grad_req)
     elif isinstance(grad_req, Mapping):
+        refuse_misspellings("grad_req", grad_req, names)
         requests = {name: grad_req.get(name, "null") for name in names}
     elif len(grad_req) == len(names):
         requests = dict(zip(names, grad_req, strict=True))
     else:
         raise ValueError(f"grad_req has {len(grad_req)} items, for {len(names)} arguments")
     for request in requests.values():
-        if request not in _REQUESTS:
-            mend = suggest(str(request), _REQUESTS)
-            raise ValueError(f"grad_req cannot be {request!r}. To fix: {mend}.")
+        require_choice(request, _REQUESTS, "grad_req")
     return requests
 
 

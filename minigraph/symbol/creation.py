@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from minigraph import attribute
-from minigraph.base import DTYPES, MXNetError, as_dtype, suggest
+from minigraph.base import DTYPES, MXNetError, as_dtype, require_type, suggest
 from minigraph.formats.files import PathLike
 from minigraph.graph import op
-from minigraph.graph.attributes import is_hidden
+from minigraph.graph.attributes import as_partial_shape, is_hidden
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import STORAGE_TYPES, as_storage_type
-from minigraph.symbol.inference import as_given_shape
 from minigraph.symbol.symbol import Symbol, as_notes, load_json
 
 
@@ -29,14 +28,15 @@ def Variable(
     **kwargs: Any,
 ) -> Symbol:
     """An input of the graph. In `shape`, 0 is a dimension that is not known yet."""
-    if not isinstance(name, str):
-        raise TypeError(f"a variable's name must be a string, not {name!r}")
+    require_type(name, str, "a variable's name", "a string")
+    if isinstance(init, type) or not hasattr(init, "dumps"):
+        require_type(init, str | None, f"the init of {name!r}", "an initializer or its name")
     for key in kwargs:
         if not is_hidden(key):
             mend = suggest(key, ("attr", "shape", "lr_mult", "wd_mult", "dtype", "init", "stype"))
             raise ValueError(f"a variable has no attribute {key!r}. To fix: {mend}, or __{key}__.")
     declared = {
-        "__shape__": None if shape is None else as_given_shape(shape),
+        "__shape__": None if shape is None else as_partial_shape(shape),
         "__lr_mult__": lr_mult,
         "__wd_mult__": wd_mult,
         "__dtype__": None if dtype is None else DTYPES.index(as_dtype(dtype)),
@@ -88,6 +88,8 @@ def arange(
 
 def load(fname: PathLike) -> Symbol:
     """Read a symbol from a JSON file."""
+    if isinstance(fname, str) and fname.lstrip().startswith("{") and '"nodes"' in fname:
+        raise MXNetError("load takes a file's name, and this is a symbol's text", "use load_json")
     try:
         return load_json(Path(fname).read_bytes())
     except MXNetError as error:

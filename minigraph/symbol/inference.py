@@ -7,9 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from minigraph.base import MXNetError, suggest
-from minigraph.graph.attributes import parse_shape
+from minigraph.graph.names import name_some
 from minigraph.graph.node import Entry, Node, ancestors, auxiliary_variables
-from minigraph.graph.spec import Shape
 
 Fact = TypeVar("Fact")
 # For the arguments, the outputs and the auxiliary states; all None if something is undecided.
@@ -56,22 +55,6 @@ class Inventory:
         if undecided:
             warnings.warn(f"cannot decide the {noun} of {name_some(undecided)}", stacklevel=3)
         return bool(undecided)
-
-
-def name_some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 6} more" if len(names) > 6 else ""
-    return ", ".join(map(repr, names[:6])) + more
-
-
-def as_given_shape(value: Any) -> Shape | None:
-    """As in MXNet, () is an unknown shape, and 0 or -1 an unknown dimension."""
-    try:
-        shape = parse_shape(value)
-    except (TypeError, ValueError):
-        raise TypeError(f"a shape must be a tuple of integers, not {value!r}") from None
-    if min(shape, default=0) < -1:
-        raise MXNetError(f"shape {shape} has a negative size")
-    return tuple(max(size, 0) for size in shape) or None
 
 
 def names_of(nodes: Sequence[Node]) -> list[str]:

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
 from minigraph import attribute
 from minigraph import name as naming
 from minigraph.arithmetic import Arithmetic
-from minigraph.base import MXNetError, NotImplementedForSymbol, as_dtype, suggest
+from minigraph.base import MXNetError, NotImplementedForSymbol, as_dtype, require_type, suggest
 from minigraph.formats import symbol_json
 from minigraph.formats.files import PathLike, write_files
 from minigraph.functions import Api, configure, make_function
-from minigraph.graph.attributes import HIDDEN_KEYS, format_value, is_hidden, parameters, stored_key
+from minigraph.graph.attributes import (
+    HIDDEN_KEYS,
+    as_partial_shape,
+    format_value,
+    is_hidden,
+    parameters,
+    stored_key,
+)
 from minigraph.graph.node import Entry, Node, Origin, ancestors
 from minigraph.graph.op import Op, Variable
 from minigraph.graph.registry import lookup
@@ -21,7 +28,7 @@ from minigraph.passes.infer import infer_shapes, infer_storage_types, infer_type
 from minigraph.runtime.context import Context, as_context
 from minigraph.runtime.options import BindOptions
 from minigraph.symbol import binding
-from minigraph.symbol.inference import Inferred, Inventory, as_given_shape, names_of
+from minigraph.symbol.inference import Inferred, Inventory, names_of
 
 if TYPE_CHECKING:
     import networkx
@@ -58,8 +65,13 @@ class Symbol(Arithmetic):
     def __getitem__(self, index: int | str | slice) -> Symbol:
         """Some of the outputs, by position or by name."""
         if isinstance(index, slice):
+            if not self._outputs[index]:
+                raise IndexError(f"{index} takes none of the symbol's {len(self)} outputs")
             return Symbol(self._outputs[index])
         if not isinstance(index, str):
+            require_type(index, SupportsIndex, "an output", "given by its position or its name")
+            if not -len(self) <= index < len(self):
+                raise IndexError(f"there is no output {index}: the symbol has {len(self)}")
             return Symbol([self._outputs[index]])
         found = {entry for entry in self._outputs if entry.name == index}
         if not found:
@@ -144,7 +156,7 @@ class Symbol(Arithmetic):
     def infer_shape(self, *args: Any, **kwargs: Any) -> Inferred:
         """The shapes of the arguments, outputs and auxiliary states, given some of them."""
         inventory = Inventory(self._outputs)
-        shapes = infer_shapes(inventory.nodes, inventory.given(args, kwargs, as_given_shape))
+        shapes = infer_shapes(inventory.nodes, inventory.given(args, kwargs, as_partial_shape))
         if inventory.warn_if_undecided("shape", lambda entry: is_known(shapes.get(entry))):
             return None, None, None
         return inventory.report(shapes.get)
@@ -152,7 +164,7 @@ class Symbol(Arithmetic):
     def infer_shape_partial(self, *args: Any, **kwargs: Any) -> Inferred:
         """Like `infer_shape`, with () for an unknown shape and 0 for an unknown dimension."""
         inventory = Inventory(self._outputs)
-        shapes = infer_shapes(inventory.nodes, inventory.given(args, kwargs, as_given_shape))
+        shapes = infer_shapes(inventory.nodes, inventory.given(args, kwargs, as_partial_shape))
         return inventory.report(lambda entry: shapes.get(entry, ()))
 
     def infer_type(self, *args: Any, **kwargs: Any) -> Inferred:
@@ -255,8 +267,7 @@ Symbol._family = Symbol
 
 
 def load_json(json_str: str | bytes) -> Symbol:
-    if not isinstance(json_str, str | bytes):
-        raise TypeError(f"load_json takes the text of a symbol, not {type(json_str).__name__}")
+    require_type(json_str, str | bytes, "json_str", "the text of a symbol")
     return Symbol(symbol_json.loads(json_str))
 
 
@@ -275,8 +286,7 @@ def _shown_attrs(node: Node) -> dict[str, str]:
 
 
 def _single_output(symbol: Symbol) -> Entry:
-    if not isinstance(symbol, Symbol):
-        raise TypeError(f"an input must be a Symbol, not {type(symbol).__name__}")
+    require_type(symbol, Symbol, "an input", "a Symbol")
     if len(symbol) != 1:
         raise MXNetError(f"{symbol!r} has {len(symbol)} outputs", "choose one, as in symbol[0]")
     return symbol._outputs[0]
@@ -291,6 +301,7 @@ def _apply(
     attr: Mapping[str, str] | None,
     out: None,
 ) -> Symbol:
+    require_type(name or "", str, f"{called}: name", "a string")
     name = naming.current().get(name, called.lower())
     scoped = attribute.current().get(attr)
     known = parameters(operator)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from minigraph.base import require_count
 from minigraph.formats.files import PathLike
 from minigraph.model import BatchEndParam, params_path, save_checkpoint
 
@@ -38,6 +39,8 @@ def module_checkpoint(
 
 
 def log_train_metric(period: int, auto_reset: bool = False) -> Callable[[BatchEndParam], None]:
+    require_count(period, "period")
+
     def log(param: BatchEndParam) -> None:
         if param.nbatch % period == 0 and param.eval_metric is not None:
             for name, value in param.eval_metric.get_name_value():
@@ -54,6 +57,7 @@ class Speedometer:
     """Log the speed and the metrics every `frequent` batches."""
 
     def __init__(self, batch_size: int, frequent: int = 50, auto_reset: bool = True) -> None:
+        require_count(frequent, "frequent")
         self.batch_size, self.frequent, self.auto_reset = batch_size, frequent, auto_reset
         self._since = math.inf, 0.0  # a batch's number, and the time when it ended
 

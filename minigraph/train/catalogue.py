@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import reprlib
 from typing import Any, Generic, TypeVar
 
-from minigraph.base import suggest
+from minigraph.base import require_choice, require_type
 
 Made = TypeVar("Made")
 Class = TypeVar("Class", bound=type)
@@ -23,13 +24,15 @@ class Catalogue(Generic[Made]):
 
     def create(self, name: str | Made, /, *args: Any, **kwargs: Any) -> Made:
         """From a name, or from JSON of the form [name, arguments]. An instance passes through."""
+        if name is None or isinstance(name, type):
+            require_type(name, str, f"the {self._noun}", "a name or an instance")
         if not isinstance(name, str):
             return name
         text: str = name
         if text.startswith("["):
-            text, kwargs = json.loads(text)
-        if text.lower() not in self._classes:
-            raise ValueError(
-                f"there is no {self._noun} {text!r}. To fix: {suggest(text, self._classes)}."
-            )
+            try:
+                text, kwargs = json.loads(text)
+            except (ValueError, RecursionError):
+                raise ValueError(f"the {self._noun} cannot be {reprlib.repr(name)}") from None
+        require_choice(str(text).lower(), self._classes, f"the {self._noun}")
         return self._classes[text.lower()](*args, **kwargs)

@@ -12,6 +12,7 @@ import numpy as np
 
 from minigraph import ndarray as nd
 from minigraph import random
+from minigraph.base import require_choice
 from minigraph.formats.files import PathLike
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.train.catalogue import Catalogue
@@ -154,8 +155,8 @@ class Xavier(Initializer):
         self, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3
     ) -> None:
         super().__init__(rnd_type=rnd_type, factor_type=factor_type, magnitude=magnitude)
-        if rnd_type not in ("uniform", "gaussian") or factor_type not in ("avg", "in", "out"):
-            raise ValueError("rnd_type must be uniform or gaussian, and factor_type avg, in or out")
+        require_choice(rnd_type, ("uniform", "gaussian"), "rnd_type")
+        require_choice(factor_type, ("avg", "in", "out"), "factor_type")
         self.rnd_type, self.factor_type, self.magnitude = rnd_type, factor_type, float(magnitude)
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
@@ -184,6 +185,7 @@ class Orthogonal(Initializer):
 
     def __init__(self, scale: float = 1.414, rand_type: str = "uniform") -> None:
         super().__init__(scale=scale, rand_type=rand_type)
+        require_choice(rand_type, ("uniform", "normal"), "rand_type")
         self.scale, self.rand_type = scale, rand_type
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
@@ -200,6 +202,8 @@ class Bilinear(Initializer):
     """The kernels with which a Deconvolution interpolates."""
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
+        if arr.ndim != 4:
+            raise ValueError(f"Bilinear needs four axes, but {str(name)!r} has shape {arr.shape}")
         factor = math.ceil(arr.shape[3] / 2)
         centre = (2 * factor - 1 - factor % 2) / (2 * factor)
         arr[:] = np.outer(*(1 - abs(np.arange(size) / factor - centre) for size in arr.shape[2:]))

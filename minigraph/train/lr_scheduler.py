@@ -9,6 +9,8 @@ import bisect
 import math
 from collections.abc import Sequence
 
+from minigraph.base import require_choice
+
 __all__ = [
     "CosineScheduler",
     "FactorScheduler",
@@ -28,8 +30,7 @@ class LRScheduler:
         warmup_begin_lr: float = 0,
         warmup_mode: str = "linear",
     ) -> None:
-        if warmup_mode not in ("linear", "constant"):
-            raise ValueError(f"warmup_mode must be 'linear' or 'constant', not {warmup_mode!r}")
+        require_choice(warmup_mode, ("linear", "constant"), "warmup_mode")
         if warmup_steps < 0 or warmup_begin_lr > base_lr:
             raise ValueError("warmup_steps cannot be negative, nor warmup_begin_lr above base_lr")
         self.base_lr = self.warmup_final_lr = base_lr

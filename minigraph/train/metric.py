@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy
 
+from minigraph.base import require_choice, require_count
 from minigraph.graph.op import Array
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.train.catalogue import Catalogue
@@ -40,7 +41,7 @@ def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
     """From a name, a function of (label, prediction), a list of such, or a metric."""
     if isinstance(metric, list | tuple):
         return CompositeEvalMetric([create(each, *args, **kwargs) for each in metric])
-    if callable(metric):
+    if callable(metric) and not isinstance(metric, type):
         return CustomMetric(metric, *args, **kwargs)
     return _catalogue.create(metric, *args, **kwargs)
 
@@ -201,7 +202,7 @@ class Accuracy(EvalMetric):
         self.axis = axis
 
     def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
-        chosen = pred if pred.shape == label.shape else pred.argmax(self.axis)
+        chosen = pred if pred.shape == label.shape or pred.ndim == 1 else pred.argmax(self.axis)
         label, chosen = check_label_shapes(label.ravel(), chosen.ravel())
         return int((chosen.astype(numpy.int64) == label.astype(numpy.int64)).sum()), label.size
 
@@ -215,6 +216,7 @@ class TopKAccuracy(EvalMetric):
         label_names: Names = None,
     ) -> None:
         super().__init__(f"{name}_{top_k}", output_names, label_names)
+        require_count(top_k, "top_k")
         self.top_k = top_k
 
     def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
@@ -272,6 +274,7 @@ class F1(EvalMetric):
         average: str = "macro",
     ) -> None:
         super().__init__(name, output_names, label_names)
+        require_choice(average, ("macro", "micro"), "average")
         self.average = average
 
     def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.base import require_count
 from minigraph.executor import Executor
 from minigraph.ndarray.ndarray import NDArray
 
@@ -31,6 +32,7 @@ class Monitor:
         sort: bool = False,
         monitor_all: bool = False,
     ) -> None:
+        require_count(interval, "interval")
         self.interval, self.sort, self.monitor_all = interval, sort, monitor_all
         self.stat_func = stat_func or (lambda x: x.norm() / math.sqrt(x.size))
         self.step, self.activated = 0, False

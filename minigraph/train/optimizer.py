@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
 from minigraph import ndarray as nd
+from minigraph.base import require_type
 from minigraph.graph.formula import working_type
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.symbol.symbol import Symbol
@@ -56,6 +57,8 @@ class Optimizer:
         begin_num_update: int = 0,
         multi_precision: bool = False,
     ) -> None:
+        require_type(learning_rate, SupportsFloat | None, "learning_rate", "a number")
+        require_type(wd, SupportsFloat, "wd", "a number")
         self.rescale_grad, self.wd, self.clip_gradient = rescale_grad, wd, clip_gradient
         self.lr = 0.01 if learning_rate is None else learning_rate
         self.lr_scheduler, self.multi_precision = lr_scheduler, multi_precision

@@ -11,13 +11,15 @@ import numpy as np
 from minigraph import ndarray as nd
 from minigraph.base import MXNetError
 from minigraph.context import Context
-from minigraph.formats.files import identify
+from minigraph.formats.kinds import STATE_MAGIC, describe_stranger
+from minigraph.graph.attributes import MAX_NESTING, require
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.ndarray.stored import serialise
 from minigraph.runtime import keys
 
-MAGIC = b"minigraph optimizer state\n"
 VERSION = 1
+_TWISTER_WORDS = 624
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 class Saved(NamedTuple):
@@ -31,12 +33,14 @@ class Saved(NamedTuple):
 def dumps(saved: Saved) -> bytes:
     arrays: list[NDArray] = []
 
-    def encode(state: Any) -> Any:
+    def encode(state: Any, depth: int = 0) -> Any:
+        _check_depth(depth)
         if isinstance(state, NDArray):
             arrays.append(state)
             return {"array": len(arrays) - 1}
         if isinstance(state, tuple | list):
-            return {"list" if isinstance(state, list) else "tuple": [*map(encode, state)]}
+            items = [encode(item, depth + 1) for item in state]
+            return {"list" if isinstance(state, list) else "tuple": items}
         if state is None or isinstance(state, int | float | str):
             return {"value": state}
         raise MXNetError(
@@ -61,20 +65,20 @@ def dumps(saved: Saved) -> bytes:
         "numpy_random": np.random.get_state(legacy=False),
     }
     line = json.dumps(header, default=lambda value: value.tolist())
-    return b"".join([MAGIC, line.encode(), b"\n", *serialise(arrays)])
+    return b"".join([STATE_MAGIC, line.encode(), b"\n", *serialise(arrays)])
 
 
 def restore(content: bytes, optimizer: str, names: Mapping[Any, str]) -> Saved:
     """Read a state that must be for this optimizer, and set the random generators from it."""
-    if not content.startswith(MAGIC):
+    if not content.startswith(STATE_MAGIC):
         if content.startswith(b"\x80"):
             raise MXNetError(
                 "this is a pickle, as MXNet's .states files are, and loading one could run code",
                 "resume from the .params file alone, with a fresh optimizer",
             )
-        kind = identify(content[:512]) or "of an unknown kind"
+        kind = describe_stranger(content, STATE_MAGIC)
         raise MXNetError(f"this is not an optimizer's state: it is {kind}")
-    line, _, rest = content.removeprefix(MAGIC).partition(b"\n")
+    line, _, rest = content.removeprefix(STATE_MAGIC).partition(b"\n")
     try:
         header = json.loads(line)
         if header["version"] != VERSION:
@@ -84,8 +88,8 @@ def restore(content: bytes, optimizer: str, names: Mapping[Any, str]) -> Saved:
         arrays, weights = nd.load_frombuffer(rest), header["weights"]
         saved = Saved(
             header["optimizer"],
-            int(header["num_update"]),
-            {each["index"]: int(each["count"]) for each in weights if each["count"] is not None},
+            _count(header["num_update"]),
+            {each["index"]: _count(each["count"]) for each in weights if each["count"] is not None},
             {each["index"]: each["name"] for each in weights if each["name"] is not None},
             {each["index"]: _decode(each["state"], arrays) for each in weights},
         )
@@ -96,20 +100,35 @@ def restore(content: bytes, optimizer: str, names: Mapping[Any, str]) -> Saved:
                 raise MXNetError(
                     f"this state is of another network: parameter {index} was {name!r}"
                 )
-        key = [int(number) for number in header["random_key"]]
-        np.random.set_state(header["numpy_random"])
-        keys.seed(*key)
-    except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+        seed, given = header["random_key"]
+        seed, given, generator = int(seed), _count(given), header["numpy_random"]
+        # NumPy takes this position on trust, and would read outside its state.
+        if not 0 <= generator["state"].get("pos", 0) <= _TWISTER_WORDS:
+            raise ValueError("the generator's position is out of range")
+        np.random.set_state(generator)
+        keys.seed(seed, given)
+    except _DAMAGE as error:
         raise MXNetError(f"the optimizer's state is truncated or damaged: {error!r}") from None
     return saved
 
 
-def _decode(state: Any, arrays: Any) -> Any:
+def _count(value: Any) -> int:
+    if not 0 <= value < 1 << 63:
+        raise ValueError(f"{value} is not a count")
+    return int(value)
+
+
+def _check_depth(depth: int) -> None:
+    require(depth <= MAX_NESTING, f"a state is nested over the limit of {MAX_NESTING} deep")
+
+
+def _decode(state: Any, arrays: Any, depth: int = 0) -> Any:
+    _check_depth(depth)
     ((kind, content),) = dict(state).items()
     if kind in ("tuple", "list"):
-        items = [_decode(item, arrays) for item in content]
+        items = [_decode(item, arrays, depth + 1) for item in content]
         return tuple(items) if kind == "tuple" else items
-    return arrays[content] if kind == "array" else content
+    return arrays[_count(content)] if kind == "array" else content
 
 
 def placed(state: Any, ctx: Context) -> Any:

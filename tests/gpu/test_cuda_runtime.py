@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support import array, bind, python, train_step
+from test_errors import check_wild_indices
 from test_ndarray import KEYS, VALUES
+from test_text import check_no_text_reaches_the_compiler
 from test_training import digits, parameters, ready_module
 
 import minigraph as mx
@@ -127,16 +129,19 @@ import os, sys, threading, minigraph as mx
 kept = []
 thread = threading.Thread(target=lambda: kept.append(mx.nd.ones(2, mx.gpu()) * 2))
 thread.start(), thread.join()
+executor = mx.sym.Variable("x").relu().bind(mx.gpu(), kept)
 if not os.fork():
-    try:
-        kept[0].asnumpy()
-    except mx.MXNetError as error:
-        print(error)
+    for use in kept[0].asnumpy, executor.forward, lambda: mx.nd.empty(2, mx.gpu()):
+        try:
+            use()
+        except mx.MXNetError as error:
+            print(error)
     sys.exit(0)
 print(os.wait()[1], kept[0].asnumpy())
 """
     result = python("-W", "ignore::DeprecationWarning", "-c", script)
-    assert "forked" in result.stdout and result.stdout.endswith("0 [2. 2.]\n") and not result.stderr
+    assert result.stdout.count("forked") == 3
+    assert result.stdout.endswith("0 [2. 2.]\n") and not result.stderr
 
 
 def test_a_missing_nvcc_is_named():
@@ -163,3 +168,21 @@ def test_training_matches_the_cpu_and_no_parameter_visits_the_host(optimizer, mo
     batch.label[0][0] = 3
     with pytest.raises(mx.MXNetError, match="label 3 is outside"):
         module.forward(batch)
+
+
+def test_wild_indices_stay_inside_their_arrays():
+    check_wild_indices(GPU)
+
+
+def test_a_label_is_checked_on_its_way_to_the_gpu_and_harmless_if_already_there():
+    net = mx.sym.SoftmaxOutput(mx.sym.Variable("x"), mx.sym.Variable("label"))
+    executor = net.simple_bind(GPU, x=(1, 2))
+    with pytest.raises(mx.MXNetError, match="label 7 is outside"):
+        executor.forward(is_train=True, label=np.array([7]))
+    executor.forward(is_train=True, label=mx.nd.array([1e9], GPU))
+    executor.backward()
+    assert executor.grad_dict["x"].asnumpy().tolist() == [[0.5, 0.5]]
+
+
+def test_no_text_reaches_cuda(monkeypatch):
+    check_no_text_reaches_the_compiler(GPU, monkeypatch)

@@ -2,7 +2,8 @@
 
 from minigraph.train.io.arrays import NDArrayIter
 from minigraph.train.io.batch import DataBatch, DataDesc, DataIter
-from minigraph.train.io.files import CSVIter, MNISTIter
+from minigraph.train.io.mnist import MNISTIter
+from minigraph.train.io.tables import CSVIter
 from minigraph.train.io.wrappers import PrefetchingIter, ResizeIter
 
 __all__ = [

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from minigraph import ndarray as nd
+from minigraph.base import require_choice, require_count, require_type
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.ndarray.sparse import is_sparse
 from minigraph.train.io.batch import BatchHolder, DataBatch, DataDesc
@@ -32,25 +33,15 @@ class NDArrayIter(BatchHolder):
         layout: str = "NCHW",
     ) -> None:
         super().__init__(batch_size)
-        if last_batch_handle not in ("pad", "discard", "roll_over"):
-            raise ValueError(
-                f"last_batch_handle must be pad, discard or roll_over, not {last_batch_handle!r}"
-            )
+        require_choice(last_batch_handle, ("pad", "discard", "roll_over"), "last_batch_handle")
+        require_type(batch_size, SupportsIndex, "batch_size", "an integer")
+        require_count(batch_size, "batch_size")
         self.data, self.label = _named(data, data_name), _named(label, label_name)
         counts = {name: source.shape[0] for name, source in self.data + self.label}
-        if (
-            not self.data
-            or len(set(counts.values())) > 1
-            or not min(*counts.values(), batch_size) > 0
-        ):
-            raise ValueError(
-                f"all arrays need the same number of samples, and batch_size at least 1: {counts}"
-            )
-        self.num_data, self.shuffle, self.last_batch_handle = (
-            self.data[0][1].shape[0],
-            shuffle,
-            last_batch_handle,
-        )
+        if not self.data or len(set(counts.values())) > 1 or 0 in counts.values():
+            raise ValueError(f"all arrays need the same number of samples, at least 1: {counts}")
+        self.num_data = self.data[0][1].shape[0]
+        self.shuffle, self.last_batch_handle = shuffle, last_batch_handle
         self.provide_data, self.provide_label = (
             [
                 DataDesc(name, (batch_size, *x.shape[1:]), np.dtype(x.dtype).type, layout)
@@ -110,4 +101,7 @@ def _source(array: Any) -> Any:
     """Something that rows can be taken from. As in mx.nd.array, only an NDArray keeps its type."""
     if is_sparse(array):
         return nd.sparse.csr_matrix(array).asscipy()
-    return array.asnumpy() if isinstance(array, NDArray) else np.asarray(array, np.float32)
+    rows = array.asnumpy() if isinstance(array, NDArray) else np.asarray(array, np.float32)
+    if not rows.ndim:
+        raise TypeError("a number is not an array of samples. To fix: pass lists to numpy.array.")
+    return rows

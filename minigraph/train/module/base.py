@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from minigraph import ndarray as nd
+from minigraph.base import require_type
 from minigraph.formats.files import PathLike, write_files
 from minigraph.model import BatchEndParam, read_params, serialise_params
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.train import metric as metrics
 from minigraph.train.initializer import Uniform
-from minigraph.train.io import DataBatch
+from minigraph.train.io import DataBatch, DataIter
 
 DEFAULT_INITIALIZER = Uniform(0.01)
 DEFAULT_OPTIMIZER_PARAMS = (("learning_rate", 0.01),)
@@ -80,6 +81,7 @@ class BaseModule:
         self, eval_data: Any, num_batch: int | None, reset: bool
     ) -> Iterator[tuple[int, Any]]:
         """Run forward on each batch, and then yield it."""
+        _require_iterator(eval_data, "eval_data", "reset" if reset else "__iter__")
         if reset:
             eval_data.reset()
         for number, batch in enumerate(itertools.islice(eval_data, num_batch)):
@@ -171,6 +173,11 @@ class BaseModule:
         """
         if num_epoch is None:
             raise ValueError("fit needs num_epoch")
+        _require_iterator(train_data, "train_data", "provide_data")
+        metric = metrics.create(eval_metric)
+        if eval_data is not None:  # now, and not after an epoch of work
+            _require_iterator(eval_data, "eval_data", "reset")
+            validation_metric = metrics.create(validation_metric or eval_metric)
         self.bind(
             data_shapes=train_data.provide_data,
             label_shapes=train_data.provide_label,
@@ -190,7 +197,6 @@ class BaseModule:
         if getattr(self, "_resumed", False):  # shuffle as the run that was saved went on to
             self._resumed = False
             train_data.reset()
-        metric = metrics.create(eval_metric)
         for epoch in range(begin_epoch, num_epoch):
             start = time.perf_counter()
             self._train_epoch(epoch, train_data, metric, batch_end_callback, monitor)
@@ -204,7 +210,7 @@ class BaseModule:
             if eval_data is not None:
                 callbacks = eval_batch_end_callback, eval_end_callback
                 for name, value in self.score(
-                    eval_data, validation_metric or eval_metric, None, *callbacks, epoch=epoch
+                    eval_data, validation_metric, None, *callbacks, epoch=epoch
                 ):
                     self.logger.info("Epoch[%d] Validation-%s=%f", epoch, name, value)
 
@@ -244,6 +250,11 @@ def _progress(epoch: int, batches: Any) -> Iterator[Any]:
     total = operator.length_hint(batches) or None
     with logging_redirect_tqdm(), tqdm(total=total, desc=f"Epoch {epoch}", unit="batch") as bar:
         yield bar
+
+
+def _require_iterator(value: Any, subject: str, member: str) -> None:
+    if not hasattr(value, member):
+        require_type(value, DataIter, subject, "an iterator of batches, such as mx.io.NDArrayIter")
 
 
 def _call_each(callbacks: Any, *args: Any) -> None:

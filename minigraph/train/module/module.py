@@ -8,21 +8,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from minigraph import ndarray as nd
-from minigraph.base import MXNetError, suggest
+from minigraph.base import MXNetError, require_type, suggest
 from minigraph.context import Context, cpu
 from minigraph.formats.files import PathLike, write_files
+from minigraph.graph.names import name_some
 from minigraph.model import Params, checkpoint_files, load_checkpoint, params_path
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.runtime.options import BindOptions
-from minigraph.symbol.inference import name_some
 from minigraph.symbol.symbol import Symbol
+from minigraph.train import initializer as initializers
 from minigraph.train import kvstore as kvstores
 from minigraph.train import optimizer as optimizers
 from minigraph.train.initializer import InitDesc
 from minigraph.train.io import DataBatch, DataDesc
 from minigraph.train.module.base import DEFAULT_INITIALIZER, DEFAULT_OPTIMIZER_PARAMS, BaseModule
-from minigraph.train.module.replicas import Replicas
+from minigraph.train.module.replicas import Replicas, share_work
 
 
 class Module(BaseModule):
@@ -49,16 +52,14 @@ class Module(BaseModule):
         super().__init__(logger)
         if group2ctxs or compression_params:
             raise MXNetError("group2ctxs and compression_params are not offered", "leave them out")
-        self._context = list(context) if isinstance(context, Sequence) else [context or cpu()]
-        self._loads = list(
-            zip(self._context, work_load_list or [1] * len(self._context), strict=True)
-        )
+        require_type(symbol, Symbol, "symbol", "a Symbol")
+        self._loads = share_work(context, work_load_list)
+        self._context = [ctx for ctx, _ in self._loads]
         self._symbol, self._options = symbol, options
-        self._data_names, self._label_names = list(data_names or ()), list(label_names or ())
-        self._state_names, self._fixed_param_names = (
-            list(state_names or ()),
-            list(fixed_param_names or ()),
-        )
+        self._data_names = _names(data_names, "data_names")
+        self._label_names = _names(label_names, "label_names")
+        self._state_names = _names(state_names, "state_names")
+        self._fixed_param_names = _names(fixed_param_names, "fixed_param_names")
         arguments = symbol.list_arguments()
         for name in self._data_names + self._state_names + self._fixed_param_names:
             if name not in arguments:
@@ -72,6 +73,7 @@ class Module(BaseModule):
         self._aux_params: Params = {}
         self._states_file: PathLike | None = None
         self._monitor: Any = None
+        self._lacking: list[str] = []  # the labels that the last batch did not bring
 
     @staticmethod
     def load(
@@ -181,10 +183,7 @@ class Module(BaseModule):
         label_shapes: Sequence[Any] | None,
         earlier: Replicas | None,
     ) -> None:
-        data, labels = (
-            [x if isinstance(x, DataDesc) else DataDesc(*x) for x in each or ()]
-            for each in (data_shapes, label_shapes)
-        )
+        data, labels = _descs(data_shapes, "data_shapes"), _descs(label_shapes, "label_shapes")
         if sorted(desc.name for desc in data) != sorted(self._data_names):
             raise ValueError(
                 f"the data is named {[desc.name for desc in data]}, "
@@ -224,6 +223,8 @@ class Module(BaseModule):
                 )
             return
         self._require("binded")
+        if initializer is not None:
+            initializer = initializers.create(initializer)
         plan = [
             (name, self._exec_group.arrays(kind, name), values)
             for kind, names, values in (
@@ -240,7 +241,10 @@ class Module(BaseModule):
                 "give them, or pass allow_missing=True",
             )
         for name, arrays, values in plan:
-            if values and name in values and values[name].shape != arrays[0].shape:
+            if not values or name not in values:
+                continue
+            require_type(values[name], NDArray | np.ndarray, repr(name), "an array")
+            if values[name].shape != arrays[0].shape:
                 raise MXNetError(
                     f"{name!r} has shape {values[name].shape}, "
                     f"but the network needs {arrays[0].shape}"
@@ -292,6 +296,7 @@ class Module(BaseModule):
             1 / (self._exec_group.batch_size * store.num_workers),
             dict(enumerate(self._param_names)),
         )
+        require_type(optimizer, str | optimizers.Optimizer, "optimizer", "a name or an Optimizer")
         if isinstance(optimizer, str):
             settings = {"rescale_grad": rescale, **dict(optimizer_params)}
             optimizer = optimizers.create(
@@ -340,6 +345,8 @@ class Module(BaseModule):
     def forward(self, data_batch: DataBatch, is_train: bool | None = None) -> None:
         """Run on a batch of any size. By default it trains, if it was bound for training."""
         self._require("binded", "params_initialized")
+        if isinstance(data_batch, np.ndarray) or not hasattr(data_batch, "data"):
+            require_type(data_batch, DataBatch, "a batch", "an mx.io.DataBatch")
         data, labels = data_batch.data, getattr(data_batch, "label", None) or []
         if len(data) != len(self._data_shapes):
             raise ValueError(f"the batch has {len(data)} arrays of data, for {self._data_names}")
@@ -363,6 +370,7 @@ class Module(BaseModule):
         training = self.for_training if is_train is None else is_train
         if training and self._context[0].device_type == "gpu":  # elsewhere, backward checks them
             group.execs[0]._check_labels(arrays)
+        self._lacking = [x for x in self._label_names if x not in arrays and x in self._arguments]
         group.load(arrays)
         for executor in group.execs:
             executor.forward(training)
@@ -375,6 +383,11 @@ class Module(BaseModule):
 
     def backward(self, out_grads: Any = None) -> None:
         self._require("binded", "params_initialized", "for_training")
+        if self._lacking:
+            raise MXNetError(
+                f"the last batch had no {name_some(self._lacking)}, so there is nothing to learn",
+                "give the batch its labels",
+            )
         self._exec_group.backward(
             [out_grads] if isinstance(out_grads, NDArray) else out_grads or []
         )
@@ -429,6 +442,8 @@ class Module(BaseModule):
     def update_metric(
         self, eval_metric: Any, labels: Sequence[NDArray] | None, pre_sliced: bool = False
     ) -> None:
+        if not hasattr(eval_metric, "update_dict"):
+            raise TypeError("eval_metric must be a metric. To fix: make one with mx.metric.create.")
         names = [desc.name for desc in self._label_shapes] or self._label_names
         names = names + [f"label{n}" for n in range(len(names), len(labels or ()))]
         outputs = dict(zip(self.output_names, self.get_outputs(), strict=True))
@@ -452,6 +467,19 @@ class Module(BaseModule):
         for condition in conditions:
             if not getattr(self, condition):
                 raise MXNetError("the module is not ready for this", mends[condition])
+
+
+def _names(names: Sequence[str] | None, subject: str) -> list[str]:
+    if isinstance(names, str):
+        raise TypeError(f"{subject} must be a list of names. To fix: write [{names!r}].")
+    return list(names or ())
+
+
+def _descs(shapes: Sequence[Any] | None, subject: str) -> list[DataDesc]:
+    pairs = list(shapes or ())
+    if not all(isinstance(x, list | tuple) and len(x) > 1 and isinstance(x[0], str) for x in pairs):
+        raise TypeError(f"{subject} must be a list of (name, shape) pairs, not {shapes!r}")
+    return [x if isinstance(x, DataDesc) else DataDesc(*x) for x in pairs]
 
 
 def _is_label(name: str) -> bool:

@@ -8,13 +8,25 @@ from typing import Any
 
 from minigraph import ndarray as nd
 from minigraph.base import MXNetError
-from minigraph.context import Context
 from minigraph.executor import Executor
 from minigraph.graph.spec import with_size
 from minigraph.ndarray.ndarray import NDArray
+from minigraph.runtime.context import Context, as_context, cpu
 from minigraph.runtime.options import BindOptions
 from minigraph.symbol.symbol import Symbol
 from minigraph.train.io import DataDesc
+
+
+def share_work(context: Any, loads: Sequence[float] | None) -> list[tuple[Context, float]]:
+    """One context or several, each with the weight of its share of a batch."""
+    listed = context if isinstance(context, list | tuple) else [context or cpu()]
+    loads = loads or [1] * len(listed)
+    if not listed or len(loads) != len(listed) or min(loads) <= 0:
+        raise ValueError(
+            "a module needs at least one context, and a positive work load for each, "
+            f"not {listed} and {loads}"
+        )
+    return list(zip(map(as_context, listed), loads, strict=True))
 
 
 class Replicas:
@@ -31,6 +43,13 @@ class Replicas:
         kept: Collection[str],
     ) -> None:
         self.axes = {desc.name: DataDesc.get_batch_axis(desc.layout) for desc in inputs}
+        for name, shape in inputs:
+            if len(shape) <= self.axes[name]:
+                raise MXNetError(f"{name!r} has shape {shape}, with no batch axis")
+            if self.axes[name] >= 0 and not shape[self.axes[name]]:
+                raise MXNetError(
+                    f"the batch is empty: {name!r} has shape {shape}", "give at least one sample"
+                )
         first = next((desc for desc in inputs if self.axes[desc.name] >= 0), None)
         self.batch_size = first.shape[self.axes[first.name]] if first else 1
         totals = list(itertools.accumulate(load for _, load in loads))

@@ -1,0 +1,70 @@
+"""Batches from MNIST's files, which are read whole."""
+
+from __future__ import annotations
+
+import gzip
+import math
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from minigraph.base import MXNetError
+from minigraph.formats.files import PathLike
+from minigraph.formats.kinds import identify
+from minigraph.graph.op import Array
+from minigraph.train.io.arrays import NDArrayIter
+
+
+class MNISTIter(NDArrayIter):
+    """MNIST's IDX files, plain or gzipped. As in MXNet, pixels are over 256, the order is shuffled
+    once, and a short last batch is dropped."""
+
+    def __init__(
+        self,
+        image: PathLike = "./train-images-idx3-ubyte",
+        label: PathLike = "./train-labels-idx1-ubyte",
+        batch_size: int = 128,
+        shuffle: bool = True,
+        flat: bool = False,
+        seed: int = 0,
+        silent: bool = False,
+        num_parts: int = 1,
+        part_index: int = 0,
+        data_name: str = "data",
+        label_name: str = "softmax_label",
+        **ignored: Any,  # such as input_shape, which old scripts pass
+    ) -> None:
+        images, labels = _read_idx(image, 3), _read_idx(label, 1)
+        if len(images) != len(labels):
+            raise MXNetError(
+                f"{image} has {len(images)} images, but {label} has {len(labels)} labels"
+            )
+        if not 0 <= part_index < num_parts:
+            raise ValueError(f"part_index must be from 0 to {num_parts - 1}")
+        rows = np.arange(
+            len(labels) * part_index // num_parts, len(labels) * (part_index + 1) // num_parts
+        )
+        rows = np.random.RandomState(seed).permutation(rows) if shuffle else rows
+        pixels = images[rows, None] / np.float32(256)
+        pixels = pixels.reshape(len(rows), -1) if flat else pixels
+        super().__init__(pixels, labels[rows], batch_size, False, "discard", data_name, label_name)
+
+
+def _read_idx(path: PathLike, rank: int) -> Array:
+    content = Path(path).read_bytes()
+    try:
+        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+    except (EOFError, OSError, zlib.error) as error:
+        raise MXNetError(f"{path} is truncated or damaged: {error}") from None
+    start = 4 + 4 * rank
+    if len(content) < start or content[:4] != bytes([0, 0, 8, rank]):
+        kind = identify(content) or "something else"
+        raise MXNetError(
+            f"{path} is not an IDX file of {'images' if rank > 1 else 'labels'}: it is {kind}"
+        )
+    shape = np.frombuffer(content, ">u4", rank, 4).tolist()
+    if len(content) - start != math.prod(shape):
+        raise MXNetError(f"{path} is truncated or damaged: it claims the shape {shape}")
+    return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
