@@ -15,6 +15,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # MXNet needs an old NumPy, and so Python 3.11 and an environment of its own.
 bench: $(READY) .peers/mxnet .peers/others

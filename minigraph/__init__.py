@@ -55,6 +55,10 @@ def __getattr__(attribute_name: str) -> Any:
     raise AttributeError(f"module 'minigraph' has no attribute {attribute_name!r}")
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def _load_native(ctx: Context) -> Backend:
     from minigraph.native.backend import load
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from minigraph import ndarray as nd
 from minigraph import symbol as sym
 from minigraph.base import MXNetError
 from minigraph.compat import absent_module, not_offered
 from minigraph.context import Context
 from minigraph.executor import Executor
 from minigraph.formats.files import PathLike
-from minigraph.graph.names import name_some
+from minigraph.graph.names import is_label, name_some
 from minigraph.ndarray.ndarray import NDArray
+from minigraph.ndarray.stored import load_named, without_prefixes
 from minigraph.runtime.context import as_context
 from minigraph.symbol.symbol import Symbol
 
@@ -53,12 +53,9 @@ class SymbolBlock:
         allow_missing: bool = False,
         ignore_extra: bool = False,
     ) -> None:
-        stored = nd.load(filename)
-        if not isinstance(stored, dict):
-            raise MXNetError(f"{filename}: its arrays have no names")
-        arrays = {key.removeprefix("arg:").removeprefix("aux:"): x for key, x in stored.items()}
+        arrays = without_prefixes(load_named(filename))
         wanted = [name for name in self._symbol.list_inputs() if name not in self._input_names]
-        missing = [name for name in wanted if name not in arrays and not name.endswith("label")]
+        missing = [name for name in wanted if name not in arrays and not is_label(name)]
         if missing and not allow_missing:
             raise MXNetError(f"{filename} lacks {name_some(missing)}", "check input_names")
         if (extra := sorted(set(arrays) - set(wanted))) and not ignore_extra:
@@ -89,7 +86,7 @@ class SymbolBlock:
     def _bind(self, given: dict[str, NDArray]) -> Executor:
         known = {**self._params, **given}
         names = self._symbol.list_inputs()
-        if missing := [name for name in names if name not in known and not name.endswith("label")]:
+        if missing := [name for name in names if name not in known and not is_label(name)]:
             raise MXNetError(f"there are no values for {name_some(missing)}", "load the parameters")
         self._symbol.infer_shape_partial(**{name: x.shape for name, x in given.items()})
         return self._symbol.simple_bind(

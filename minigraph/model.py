@@ -6,12 +6,11 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple, SupportsIndex
 
-from minigraph import ndarray as nd
 from minigraph import symbol as sym
 from minigraph.base import MXNetError, require_type
 from minigraph.formats.files import Chunks, PathLike, write_files
 from minigraph.ndarray.ndarray import NDArray
-from minigraph.ndarray.stored import serialise
+from minigraph.ndarray.stored import load_named, serialise
 from minigraph.symbol.symbol import Symbol
 
 __all__ = [
@@ -94,11 +93,8 @@ def load_params(prefix: PathLike, epoch: int) -> tuple[Params, Params]:
 
 
 def read_params(path: PathLike) -> tuple[Params, Params]:
-    arrays = nd.load(path)
-    if arrays and not isinstance(arrays, dict):
-        raise MXNetError(f"{path}: its arrays have no names", "read it with mx.nd.load")
     groups: dict[str, Params] = {"arg": {}, "aux": {}}
-    for key, array in arrays.items() if isinstance(arrays, dict) else ():
+    for key, array in load_named(path).items():
         kind, _, name = key.partition(":")
         if kind not in groups or not name:
             raise MXNetError(

@@ -221,13 +221,26 @@ class Norm(ShapedByInput):
         return ([], [self.out_dtype]) if self.out_dtype else super().infer_type(inputs, outputs)
 
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
-        total = functools.partial(apply, Sum(self.axis, self.keepdims))
-        norm = (
-            lp_norm(inputs[0], 2, total)
-            if self.ord == 2
-            else total(call("abs", widened(inputs[0])))
-        )
+        (data,), total = inputs, functools.partial(apply, Sum(self.axis, self.keepdims))
+        if self.ord == 1:
+            norm = total(call("abs", widened(data)))
+        elif data.dtype != FLOAT64:
+            norm = lp_norm(data, 2, total)
+        else:  # no type is wider, so the data is moved to where its squares are in range
+            scale = apply(_SafeScale(), apply(Max(self.axis, keepdims=True), call("abs", data)))
+            norm = lp_norm(call("broadcast_mul", data, scale), 2, total)
+            norm = call("elemwise_div", norm, reshape(scale, norm.shape))
         return [convert(norm, mode.results[0].dtype)]
+
+
+class _SafeScale(Elementwise):
+    """A power of two, which rounds nothing, for values that are at most `largest`."""
+
+    def scalar(self, largest: Expr) -> Expr:
+        return where(largest > 2.0**400, 2.0**-600, where(largest < 2.0**-400, 2.0**600, 1))
+
+    def derivative(self, grad: Expr, x: Expr, y: Expr) -> int:
+        return 0
 
 
 def lp_norm(data: Entry, p: int, total: Callable[[Entry], Entry]) -> Entry:

@@ -1,15 +1,16 @@
-"""The manual's code runs, and its table of operators is the registry's."""
+"""The manual's code runs, and its reference is the registry's."""
 
 import re
 
 import pytest
 from support import ROOT, python
+from test_training import on_two_ranks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def code_of(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+def code_of(page, mark="python"):
+    return "\n".join(re.findall(rf"```{mark}\n(.*?)```", page.read_text(), re.DOTALL))
 
 
 @pytest.mark.parametrize("page", [*filter(code_of, PAGES)], ids=lambda page: page.name)
@@ -23,6 +24,19 @@ def test_every_link_leads_to_a_file():
             assert (page.parent / target).exists()
 
 
-def test_the_list_of_operators_is_current():
-    table = python("-c", "from tools.list_operators import table; print(table(), end='')").stdout
-    assert (ROOT / "docs/mxnet.md").read_text().endswith(table)
+def test_the_code_for_several_machines_runs_on_two_ranks(tmp_path):
+    page = ROOT / "docs/training.md"
+    apart = "import os; os.mkdir(str(store.rank)); os.chdir(str(store.rank))"  # for checkpoints
+    script = "\n".join([apart, code_of(page), code_of(page, "py"), "print('done')"])
+    result = on_two_ranks(script, tmp_path)
+    assert result.stdout.count("done") == 2, result.stderr
+
+
+def test_no_other_python_is_marked_so_that_it_would_not_run():
+    marks = {(page.name, x) for page in PAGES for x in re.findall(r"```(py\w*)", page.read_text())}
+    assert {pair for pair in marks if pair[1] != "python"} == {("training.md", "py")}
+
+
+def test_the_reference_is_current():
+    page = python("-c", "from tools.list_operators import page; print(page(), end='')").stdout
+    assert (ROOT / "docs/reference.md").read_text() == page, "run tools/list_operators.py"

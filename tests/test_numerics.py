@@ -117,6 +117,13 @@ def test_lp_pooling_of_large_and_infinite_inputs(p):
     np.testing.assert_allclose(gradient, [2 ** (1 / p - 1)] * 4 + [1, 0], 1e-6)
 
 
+def test_a_float64_norm_neither_overflows_nor_underflows():
+    sizes = np.array([[1e300], [1e-300], [1]])
+    output, gradient = step(mx.sym.norm(x, axis=1), sizes * [3, -4], "float64")
+    np.testing.assert_allclose(output, 5 * sizes.ravel(), 1e-15)
+    np.testing.assert_allclose(gradient, [0.6, -0.8] * 3, 1e-15)
+
+
 @pytest.mark.parametrize("net", [mx.sym.max(x), mx.sym.min(x), mx.sym.clip(mx.sym.sum(x), 0, 1)])
 @pytest.mark.parametrize("position", [0, 33, 20000])
 def test_nan_passes_through_reductions_and_clip(net, position):

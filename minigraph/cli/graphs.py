@@ -15,6 +15,7 @@ from minigraph.cli.arguments import add_command, add_named
 from minigraph.executor import Executor
 from minigraph.formats.files import write_files
 from minigraph.graph.attributes import parse_shape
+from minigraph.graph.names import is_label
 from minigraph.symbol.symbol import Symbol
 
 
@@ -47,9 +48,7 @@ def _bind(options: argparse.Namespace) -> Executor:
     symbol, shapes = mx.sym.load(options.symbol), dict(options.shape)
     symbol.infer_shape_partial(**shapes)  # to refuse a name that it does not have
     learned = [
-        name
-        for name in symbol.list_arguments()
-        if name not in shapes and not name.endswith("label")
+        name for name in symbol.list_arguments() if name not in shapes and not is_label(name)
     ]
     requests = dict.fromkeys(learned or shapes, "write") if options.train else {}
     switches = mx.BindOptions(inplace=options.inplace, reuse=options.reuse, fusion=options.fusion)

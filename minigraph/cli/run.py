@@ -17,7 +17,7 @@ from minigraph.base import MXNetError, suggest
 from minigraph.cli.arguments import add_command, add_named
 from minigraph.executor import Executor
 from minigraph.formats.files import write_files
-from minigraph.graph.names import name_some
+from minigraph.graph.names import is_label, name_some
 from minigraph.graph.op import Array
 from minigraph.graph.spec import format_shape
 from minigraph.model import symbol_path
@@ -83,11 +83,11 @@ def _bind(symbol: Symbol, stored: Mapping[str, Any], inputs: Mapping[str, Array]
         if name not in names:
             raise MXNetError(f"the model has no input {name!r}", suggest(name, open_names))
     # A checkpoint may hold an old batch of labels or data, whose shape no longer applies.
-    values = {name: stored[name] for name in names if name in stored and not name.endswith("label")}
+    values = {name: stored[name] for name in names if name in stored and not is_label(name)}
     dtypes = {name: value.dtype for name, value in values.items()}
     values.update(inputs)
     absent = [name for name in names if name not in values]
-    missing = [name for name in absent if not name.endswith("label")]
+    missing = [name for name in absent if not is_label(name)]
     if not missing:
         shapes = {name: value.shape for name, value in values.items()}
         executor = symbol.simple_bind(mx.cpu(), "null", dtypes, **shapes)

@@ -12,6 +12,34 @@ from typing import Any, NoReturn, Union
 
 import numpy as np
 
+# For operators' authors. The rest is the engine's.
+__all__ = [
+    "Expr",
+    "cbrt",
+    "clip",
+    "cos",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "isinf",
+    "isnan",
+    "log",
+    "log1p",
+    "maximum",
+    "minimum",
+    "normal_cdf",
+    "normal_pdf",
+    "sigmoid",
+    "sign",
+    "sin",
+    "softplus",
+    "sqrt",
+    "tanh",
+    "trunc",
+    "where",
+]
+
 Operand = Union["Expr", float]
 
 

@@ -10,6 +10,11 @@ from typing import Any
 from minigraph.base import MXNetError, require_type
 
 
+def is_label(name: str) -> bool:
+    """A model's files do not say which inputs are labels, so MXNet's habit of naming decides."""
+    return name.endswith("label")
+
+
 def name_some(names: Sequence[str]) -> str:
     more = f" and {len(names) - 6} more" if len(names) > 6 else ""
     return ", ".join(map(repr, names[:6])) + more

@@ -30,18 +30,7 @@ _internal = namespace(API, "_internal")
 _OWN = (
     *("NDArray", "arange", "array", "empty", "full", "ones", "zeros", "waitall"),
     *("from_dlpack", "from_numpy", "to_dlpack_for_read", "to_dlpack_for_write"),
-    *(
-        "concatenate",
-        "moveaxis",
-        "random",
-        "load",
-        "load_frombuffer",
-        "save",
-        "contrib",
-        "op",
-        "sparse",
-        "true_divide",
-        *BINARY,
-    ),
+    *("concatenate", "moveaxis", "load", "load_frombuffer", "save", "true_divide", *BINARY),
+    *("contrib", "op", "random", "sparse"),
 )
 __getattr__, __dir__ = lookups(API, __name__, own=_OWN)

@@ -243,8 +243,19 @@ add, subtract, multiply, divide = (
     binary_function(NDArray, name) for name in ("add", "subtract", "multiply", "divide")
 )
 
-_OWN = (
-    *("BaseSparseNDArray", "CSRNDArray", "RowSparseNDArray", "csr_matrix", "row_sparse_array"),
-    *("array", "zeros", "empty", "retain", "add", "subtract", "multiply", "divide"),
-)
-__getattr__, __dir__ = lookups(API, __name__, own=_OWN)
+__all__ = [
+    "BaseSparseNDArray",
+    "CSRNDArray",
+    "RowSparseNDArray",
+    "add",
+    "array",
+    "csr_matrix",
+    "divide",
+    "empty",
+    "multiply",
+    "retain",
+    "row_sparse_array",
+    "subtract",
+    "zeros",
+]
+__getattr__, __dir__ = lookups(API, __name__, own=__all__)

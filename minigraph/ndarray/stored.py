@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence, ValuesView
 from typing import Any, BinaryIO
 
@@ -45,6 +46,18 @@ def load(fname: PathLike) -> Arrays:
             return _read(file)
         except MXNetError as error:
             raise error.at(fname) from None
+
+
+def load_named(fname: PathLike) -> dict[str, NDArray]:
+    arrays = load(fname)
+    if arrays and not isinstance(arrays, dict):
+        raise MXNetError(f"{fname}: its arrays have no names", "read it with mx.nd.load")
+    return arrays if isinstance(arrays, dict) else {}
+
+
+def without_prefixes(arrays: Mapping[str, NDArray]) -> dict[str, NDArray]:
+    """A checkpoint's arrays, under their variables' names."""
+    return {re.sub("^(arg|aux):", "", name): array for name, array in arrays.items()}
 
 
 def load_frombuffer(buf: bytes) -> Arrays:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigraph import ndarray as nd
+from minigraph.base import require_choice
 from minigraph.context import Context, current_context
 from minigraph.executor import Executor
 from minigraph.graph.op import Array
@@ -233,8 +234,7 @@ def check_speed(
 
     Give values in `location`, or shapes as keywords.
     """
-    if typ not in ("whole", "forward"):
-        raise ValueError(f"typ must be 'whole' or 'forward', not {typ!r}")
+    require_choice(typ, ("whole", "forward"), "typ")
     location = location or {}
     shapes = {**kwargs, **{name: value.shape for name, value in location.items()}}
     executor = sym.simple_bind(ctx or current_context(), grad_req or "write", **shapes)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigraph.formats.files import PathLike
+from minigraph.graph.names import is_label
 from minigraph.model import load_checkpoint, save_checkpoint
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.symbol.symbol import Symbol
@@ -134,7 +135,7 @@ class FeedForward:
             return X
         if y is None and training:
             raise ValueError("training on an array needs its labels, y")
-        labels = [name for name in self.symbol.list_arguments() if name.endswith("label")]
+        labels = [name for name in self.symbol.list_arguments() if is_label(name)]
         size, last = min(len(X), self.numpy_batch_size), "roll_over" if training else "pad"
         y = np.zeros(len(X)) if y is None else np.asarray(y)
         return NDArrayIter(
@@ -148,7 +149,7 @@ class FeedForward:
         state = names, [(array._tensor.storage, array._tensor.storage.version) for array in arrays]
         if self._predictor is None or state != self._predictor_for:
             first = self.ctx[0] if isinstance(self.ctx, list | tuple) else self.ctx
-            labels = [name for name in self.symbol.list_arguments() if name.endswith("label")]
+            labels = [name for name in self.symbol.list_arguments() if is_label(name)]
             module = Module(self.symbol, names, labels, context=first)
             module.bind(batches.provide_data, for_training=False)
             module.set_params(self.arg_params or {}, self.aux_params or {})

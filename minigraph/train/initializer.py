@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from minigraph import ndarray as nd
 from minigraph import random
 from minigraph.base import require_choice
 from minigraph.formats.files import PathLike
 from minigraph.ndarray.ndarray import NDArray
+from minigraph.ndarray.stored import load_named, without_prefixes
 from minigraph.train.catalogue import Catalogue
 
 __all__ = [
@@ -221,10 +221,7 @@ class Load:
         default_init: Fill | None = None,
         verbose: bool = False,
     ) -> None:
-        arrays = param if isinstance(param, Mapping) else nd.load(param)
-        if not isinstance(arrays, Mapping):
-            raise ValueError(f"the arrays in {param} have no names")
-        self.param = {re.sub("^(arg|aux):", "", name): array for name, array in arrays.items()}
+        self.param = without_prefixes(param if isinstance(param, Mapping) else load_named(param))
         self.default_init = default_init
 
     def __call__(self, name: str, arr: NDArray) -> None:
