@@ -18,7 +18,7 @@ from minigraph.graph.registry import lookup
 from minigraph.graph.spec import PartialShape, Shape
 
 Layout = Literal["NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC"]
-MAX_TAPS = 1 << 24
+_MAX_WINDOW = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -96,4 +96,8 @@ def check_window(kernel: Shape, layout: Layout | None, **others: tuple[Shape, in
             all(lowest <= value < 1 << 31 for value in values),
             f"{name} {values} must be at least {lowest}, and under 2^31",
         )
-    require(math.prod(kernel) <= MAX_TAPS, f"kernel {kernel} is over the limit of 2^24 elements")
+        # A kernel's scratch space grows with these, whatever the size of the data.
+        require(
+            name == "target_shape" or math.prod(filter(None, values)) <= _MAX_WINDOW,
+            f"{name} {values} is over the limit of 2^24, as a product",
+        )

@@ -20,6 +20,9 @@ def folder(tmp_path, monkeypatch):
         mx.model.save_checkpoint("net", epoch, net, args, {})
     np.save("x.npy", np.ones((4, 3), "float64"))
     np.save("wide.npy", np.ones((4, 5)))
+    with open("hollow.npy", "wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (1 << 50, 3)}
+        np.lib.format.write_array_header_1_0(file, header)
     return tmp_path
 
 
@@ -41,6 +44,7 @@ def test_run_writes_each_output_under_its_name(folder, capsys, flags, scale):
         ("run net", "needs 'data'. To fix: add --input data="),
         ("run net --input dta=x.npy", "use 'data'"),
         ("run net --input data=net-symbol.json", "not a .npy file"),
+        ("run net --input data=hollow.npy", "not a .npy file"),
         ("run net --input data=wide.npy", "to go with data (4, 5)"),
         ("run net --input data=x.npy --output absent/out.npz", "absent/out.npz: No such file"),
         ("plan net-symbol.json", "give the whole shape of 'data'"),

@@ -65,6 +65,7 @@ MISTAKES = {
         "out of memory": lambda: nd.zeros(2**55),
         "limit of 64 bits": lambda: S.FullyConnected(x, num_hidden=10**400),
         r"\(8192, 8192\) is over the limit of 2\^24": lambda: S.Pooling(x, kernel=(8192, 8192)),
+        "stride .* over the limit": lambda: S.Pooling(x, kernel=2, stride=2**31 - 1),
         r"LRN.*limit of 2\^24": lambda: S.LRN(x, nsize=2**31 - 1),
         "limit of 65536 items": lambda: S.reshape(x, range(10**12)),
         "nested over the limit": lambda: S.relu(x, __note__=DEEP),

@@ -241,6 +241,7 @@ def test_nothing_is_allocated_on_a_headers_word(tmp_path):
         ("a,b\r\n1.5, 2,\r\n\r\n3,4,", "utf-8-sig"),
         ("1,5;2\n3;4\n;\n", "utf-16"),
         ('"1.5"\t"2"\n3\t4', "utf-8"),
+        ("a,b\nm,-\n1.5,2\n3,4\n", "utf-8"),
         ("# note\n1.5  2\n 3 4\n", "utf-8"),
         ("Maße 2024\r\rgröße;höhe\r1,5;2\r3;4\r", "cp1252"),
     ],

@@ -107,7 +107,7 @@ def _unreadable(text: str | bytes, error: ValueError) -> MXNetError:
     if kind is None and isinstance(text, str) and text.endswith(".json"):
         kind = "a file's name (read the file with mx.sym.load)"
     if kind != JSON:
-        return MXNetError(f"this is not symbol JSON: it is {kind or 'of an unknown kind'}")
+        return MXNetError(f"this is not symbol JSON: it is {kind or f'something else ({error})'}")
     if isinstance(error, UnicodeDecodeError) and error.end < len(error.object):
         return MXNetError(f"the symbol JSON is damaged, or is not UTF-8 or UTF-16: {error}")
     return MXNetError(f"the symbol JSON is truncated or damaged: {error}")

@@ -15,7 +15,7 @@ from minigraph.graph.op import Array
 _SHEET_ERROR = r"#(N/A|[A-Z/0]+[!?]|#+(?=[,;\t]))"
 _COMMENT = re.compile(f"(?!{_SHEET_ERROR})#")
 # A line with such a cell is a sample, however faulty, and never a header.
-_VALUE = re.compile(rf"[\d\s.,e+-]*\d|{_SHEET_ERROR}|[+-]?inf|nan?|n/a|null|none|[?-]", re.I)
+_VALUE = re.compile(rf"[\d\s.,e+-]*\d|{_SHEET_ERROR}|[+-]?inf|nan?|n/a|null|none|\?", re.I)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 Line = tuple[int, str]
