@@ -23,6 +23,7 @@ from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Req
 from minigraph.graph.spec import divide_up
 from minigraph.runtime.backend import Backend, Code, Frame, Runner, Step
+from minigraph.runtime.options import BindOptions
 from minigraph.runtime.context import Context
 from minigraph.runtime.program import warn_once
 from minigraph.runtime.tensor import Storage
@@ -51,6 +52,7 @@ def launches_for(step: Step) -> list[Launch]:
 
 class CudaBackend(Backend):
     name = "cuda"
+    slice_bytes = 0  # a GPU needs the whole batch to keep it busy
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -63,7 +65,7 @@ class CudaBackend(Backend):
     def allocate(self, ctx: Context, size: int) -> Storage:
         return DeviceStorage(ctx, self.device, size)
 
-    def lower(self, node: Node) -> Sequence[Entry] | None:
+    def lower(self, node: Node, options: BindOptions) -> Sequence[Entry] | None:
         op = node.op
         if isinstance(op, ConvolveWeight):
             shape, dtype, _ = node.specs[0]

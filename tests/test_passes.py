@@ -77,8 +77,8 @@ def test_data_stays_channels_last_between_convolutions(grad_req, monkeypatch):
     values = {name: np.random.randn(*shape) for name, shape in shapes}
     values.update({name: np.ones(4) for name in net.list_auxiliary_states()})
     moved = train_step(bind(net, values, grad_req))
-    monkeypatch.setattr("minigraph.runtime.program.choose_layout", lambda graph: graph)
-    for found, wanted in zip(moved, train_step(bind(net, values, grad_req)), strict=True):
+    unmoved = train_step(bind(net, values, grad_req, disable=["layout"]))
+    for found, wanted in zip(moved, unmoved, strict=True):
         np.testing.assert_allclose(found, wanted, 1e-9, 1e-9)
 
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,6 +61,8 @@ class Contraction(Op):
 class Convolve(Contraction):
     """(data, weight[, bias]) to the output."""
 
+    is_per_sample = True
+
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
         data, weight = inputs[:2]
         return [TensorSpec((data.shape[0], *output_sizes(self.sweep), weight.shape[0]), data.dtype)]
@@ -89,6 +92,8 @@ class Convolve(Contraction):
 @dataclass(frozen=True)
 class ConvolveData(Contraction):
     """(output's gradient, weight) to the data's gradient: a transposed convolution."""
+
+    is_per_sample = True
 
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
         head, weight = inputs
@@ -131,6 +136,41 @@ class ConvolveData(Contraction):
             return [full(shape, head.dtype, 0)]
         return [parts[0][0] if parts[0][0].shape == shape else assemble(shape, parts)]
 
+    def as_one_convolution(self, inputs: Sequence[Entry]) -> Sequence[Entry]:
+        """The same again, with each phase as more filters, whose kernels are padded with zeros."""
+        if any(axis.dilation > 1 or axis.stride > axis.kernel for axis in self.sweep):
+            return self.as_convolution(inputs)
+        head, weight = inputs
+        (filters, channels, *_), rank = weight.shape, len(self.sweep)
+        strides = [axis.stride for axis in self.sweep]
+        # Padded input i is phase i % stride of block i // stride, which these outputs reach.
+        sweep = tuple(
+            Axis(a.outputs, (a.pad + a.size - 1) // a.stride + 1, reach, 1, reach - 1)
+            for a in self.sweep
+            for reach in [divide_up(a.kernel, a.stride)]
+        )
+        kernel, blocks = kernel_sizes(sweep), output_sizes(sweep)
+        padded = Region.whole((filters, channels, *map(operator.mul, kernel, strides)))
+        corner = padded.sliced([*map(slice, weight.shape)])
+        weight = assemble(padded.shape, [(weight, corner)])
+        taps = Region.whole((filters, channels, *_interleaved(kernel, strides)))
+        taps = taps.sliced([slice(None)] * 2 + [slice(None, None, -1), slice(None)] * rank)
+        order = (*range(3, 2 * rank + 2, 2), 1, 0, *range(2, 2 * rank + 2, 2))
+        weight = gather(weight, taps.permuted(order))
+        weight = reshape(weight, (math.prod(strides) * channels, filters, *kernel))
+
+        images = head.shape[0]
+        phases = Region.whole((images, *blocks, *strides, channels))
+        order = (0, *_interleaved(range(1, rank + 1), range(rank + 1, 2 * rank + 1)), 2 * rank + 1)
+        result = gather(apply(Convolve(sweep), head, weight), phases.permuted(order))
+        whole = Region.whole((images, *map(operator.mul, blocks, strides), channels))
+        inside = [slice(axis.pad, axis.pad + axis.size) for axis in self.sweep]
+        return [gather(result, whole.sliced([slice(None), *inside]))]
+
+
+def _interleaved(first: Iterable[int], second: Iterable[int]) -> list[int]:
+    return [item for pair in zip(first, second, strict=True) for item in pair]
+
 
 def _phases(axis: Axis) -> Iterator[tuple[Axis, slice, slice]]:
     """For each remainder modulo the stride: a sweep over the outputs, its taps, and its inputs."""
@@ -170,9 +210,12 @@ class WeightParts(Contraction):
 
     pixels: int
 
+    def count_pixels(self, images: int) -> int:
+        return images * math.prod(output_sizes(self.sweep))
+
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
         (whole,) = ConvolveWeight(self.sweep, self.groups).result_specs(inputs)
-        parts = divide_up(math.prod(inputs[1].shape[:-1]), self.pixels)
+        parts = divide_up(self.count_pixels(inputs[1].shape[0]), self.pixels)
         return [TensorSpec((parts, *whole.shape), whole.dtype)]
 
     def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Array, Op, Output, Shapes
-from minigraph.graph.spec import Shape, TensorSpec, channels_last_order, dense_strides
+from minigraph.graph.spec import Shape, Slicing, TensorSpec, channels_last_order, dense_strides
 
 
 class Region(NamedTuple):
@@ -69,6 +69,7 @@ class Copy(Op):
     """
 
     accumulates = False
+    is_cheap = True
 
     shape: Shape
     pieces: tuple[Piece, ...]
@@ -105,6 +106,20 @@ class Copy(Op):
         shape = Region.whole(self.shape).permuted(channels_last_order(len(self.shape))).shape
         return Copy(shape, tuple(pieces), self.fill), inputs
 
+    def sliced(self, inputs: Sequence[Entry], split: Sequence[bool], slicing: Slicing) -> Op | None:
+        def by_sample(region: Region, shape: Shape) -> bool:
+            sample = math.prod(shape) // slicing.batch
+            return (region.shape[:1], region.strides[:1]) == ((slicing.batch,), (sample,))
+
+        if not all(split) or not all(
+            by_sample(source, inputs[operand].shape) and by_sample(target, self.shape)
+            for operand, source, target in self.pieces
+        ):
+            return None
+        first = slice(slicing.size)
+        pieces = [Piece(n, a.along(0, first), b.along(0, first)) for n, a, b in self.pieces]
+        return Copy(slicing.shape(self.shape), tuple(pieces), self.fill)
+
     def gradient(
         self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
     ) -> Sequence[Entry | None]:
@@ -115,6 +130,13 @@ class Copy(Op):
             apply(Copy(entry.shape, tuple(pieces)), heads[0])
             for entry, pieces in zip(inputs, returned, strict=True)
         ]
+
+
+class CopyInto(Copy):
+    """Writes its pieces into its first input, and so must run in place."""
+
+    def inplace(self) -> Sequence[tuple[int, int]]:
+        return [(0, 0)]
 
 
 def _moved_box(region: Region, shape: Shape) -> Region | None:

@@ -21,6 +21,7 @@ class Gather(Op):
     """From (outer, count, inner) and int64 positions along the middle axis, which are clipped."""
 
     accumulates = False
+    is_per_sample = True
 
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
         data, positions = inputs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,13 +14,15 @@ from minigraph.graph.formula import Formula, compile_expression, placeholders
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Array, Dispatch, Op, Output
 from minigraph.graph.sparse import SparseValue, align
-from minigraph.graph.spec import Shape, StorageType, TensorSpec, broadcast_shapes
+from minigraph.graph.spec import Shape, Slicing, StorageType, TensorSpec, broadcast_shapes
 
 _MOVES = {"input", "literal", "constant", "index", "cast"}
 
 
 @dataclass(frozen=True)
 class Map(Op):
+    is_cheap = True
+
     formula: Formula
     constants: bytes  # packed float64, so that NaN and -0 compare as they should
     shape: Shape
@@ -42,6 +44,15 @@ class Map(Op):
     def inplace(self) -> Sequence[tuple[int, int]]:
         inputs = [step.value for step in self.formula.instructions if step.kind == "input"]
         return [(i, o) for o in range(len(self.formula.results)) for i in sorted(inputs)]
+
+    def needs_output(self, position: int) -> bool:
+        return True
+
+    def sliced(self, inputs: Sequence[Entry], split: Sequence[bool], slicing: Slicing) -> Op | None:
+        varies = [len(x.shape) == len(self.shape) and x.shape[0] > 1 for x in inputs]
+        if varies != list(split) or self.formula.reads_index:
+            return None
+        return replace(self, shape=slicing.shape(self.shape))
 
     def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
         return outputs[0].size * sum(step.kind not in _MOVES for step in self.formula.instructions)

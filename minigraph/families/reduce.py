@@ -30,6 +30,7 @@ class Reduce(Op):
     """
 
     accumulates = False
+    is_per_sample = True
 
     kind: Reduction
     span: int

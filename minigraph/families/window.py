@@ -72,6 +72,8 @@ class Pool(Window):
     """
 
     accumulates = False
+    is_cheap = True
+    is_per_sample = True
 
     def output_names(self) -> Sequence[str]:
         return ("output", "winner") if self.kind == "max" else ("output",)
@@ -80,6 +82,9 @@ class Pool(Window):
         shape = self.resized(inputs[0].shape, output_sizes(self.sweep))
         specs = [TensorSpec(shape, inputs[0].dtype), TensorSpec(shape, self.winner_type)]
         return specs[: len(self.output_names())]
+
+    def needs_output(self, position: int) -> bool:
+        return position == 0
 
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
         work = working_type(inputs[0].dtype)

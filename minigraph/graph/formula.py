@@ -92,6 +92,10 @@ class Formula(NamedTuple):
         """Whether it is all single instructions, so that memory sets its speed."""
         return all(step.kind in _CHEAP for step in self.instructions)
 
+    @property
+    def reads_index(self) -> bool:
+        return any(step.kind == "index" for step in self.instructions)
+
     def evaluate(self, inputs: Sequence[Array], constants: bytes, shape: Shape) -> list[Array]:
         """The reference meaning, for inputs that broadcast to `shape`."""
         last_reader = {arg: at for at, step in enumerate(self.instructions) for arg in step.args}

@@ -34,6 +34,13 @@ class Graph:
                 needed.update([entry.node for entry in node.inputs])
         return needed
 
+    def data(self) -> Entry | None:
+        """The input that is most likely the batch: where first inputs lead from the first output."""
+        node = self.outputs[0].node
+        while node.inputs:
+            node = node.inputs[0].node
+        return Entry(node) if node.is_variable else None
+
     def readers(self) -> dict[Entry, list[Node]]:
         readers: dict[Entry, list[Node]] = {}
         for node in self.nodes:
@@ -52,6 +59,24 @@ class Graph:
         live = graph.needed_by(graph.roots)
         kept = [node for node in nodes if node in live]
         return Graph(kept, graph.outputs, graph.updates, graph.gradients)
+
+    def substitute(self, changes: Mapping[Node, tuple[Node, Sequence[Entry]]]) -> Graph:
+        """Put new nodes in old ones' places. From there on, the outputs of each stand for the
+        entries that are listed with it."""
+        if not changes:
+            return self
+        order: list[Node] = []
+        moves: dict[Entry, Entry] = {}
+        for old in self.nodes:
+            node, entries = changes.get(old) or (old, ())
+            inputs = tuple([moves.get(entry, entry) for entry in node.inputs])
+            order.append(node if inputs == node.inputs else node.with_inputs(inputs))
+            if entries or order[-1] is not old:
+                # An entry that an earlier change has taken over stays with that change.
+                for entry, new in zip(entries or old.entries, order[-1].entries, strict=True):
+                    if entries or entry not in moves:
+                        moves[entry] = new
+        return self.moved(order, lambda entry: moves.get(entry, entry))
 
     def rewrite(self, rule: Rule) -> Graph:
         """Replace each node's outputs by what `rule` returns; None keeps the node.

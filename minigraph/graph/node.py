@@ -18,10 +18,11 @@ class Origin(NamedTuple):
     name: str
     operator: str
     backward: bool = False
+    again: bool = False  # whether backward repeats the forward work, in place of keeping its result
 
     @property
     def label(self) -> str:
-        return f"{self.name}_backward" if self.backward else self.name
+        return self.name + ("_backward" if self.backward else "_again" if self.again else "")
 
     def __str__(self) -> str:
         if self.operator == Variable.name:

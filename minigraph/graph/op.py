@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from minigraph.base import DType, MXNetError
-from minigraph.graph.spec import PartialShape, Shape, StorageType, TensorSpec, merge_shapes
+from minigraph.graph.spec import PartialShape, Shape, Slicing, StorageType, TensorSpec, merge_shapes
 
 if TYPE_CHECKING:
     from minigraph.graph.node import Entry
@@ -171,6 +171,10 @@ class Op(
     pure: ClassVar[bool] = True
     # Whether it only prepares weights, so that its result is worth keeping between calls.
     prepares: ClassVar[bool] = False
+    # Whether running it again in the backward pass costs about as little as reading its result.
+    is_cheap: ClassVar[bool] = False
+    # Whether it treats each item along its first input's first axis apart from the others.
+    is_per_sample: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         cls.name = cls.__dict__.get("name", cls.__name__)
@@ -200,6 +204,17 @@ class Op(
         """The same operator for inputs and outputs whose axis 1 has moved to the end, if there is
         one, and the inputs to move so."""
         return None
+
+    def sliced(self, inputs: Sequence[Entry], split: Sequence[bool], slicing: Slicing) -> Op | None:
+        """The same operator for a slice of the batch, if samples do not affect each other.
+
+        The inputs marked in `split` hold samples, and the others serve them all.
+        """
+        return self if self.is_per_sample and split[0] and not any(split[1:]) else None
+
+    def needs_output(self, position: int) -> bool:
+        """Whether its kernel must have memory for an output even if nobody reads it."""
+        return False
 
     def check_label(self, label: Array, inputs: Sequence[TensorSpec]) -> None:
         """Refuse values of a bound input named label that backward could make no sense of."""

@@ -34,9 +34,27 @@ class TensorSpec(NamedTuple):
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def is_vector(self) -> bool:
+        return self.size == max(self.shape, default=1)
+
     def __str__(self) -> str:
         storage = "" if self.stype == "default" else f" {self.stype}"
         return f"{self.dtype}[{format_shape(self.shape)}]{storage}"
+
+
+class Slicing(NamedTuple):
+    """A batch, taken `size` samples at a time. The last slice moves back to fit."""
+
+    batch: int
+    size: int
+
+    def starts(self) -> list[int]:
+        return [min(start, self.batch - self.size) for start in range(0, self.batch, self.size)]
+
+    def shape(self, whole: Shape) -> Shape:
+        """A slice's shape. The first axis may hold several items of each sample."""
+        return (whole[0] // self.batch * self.size, *whole[1:])
 
 
 def as_storage_type(name: str) -> StorageType:

@@ -15,48 +15,55 @@ from typing import Any
 from minigraph.base import MXNetError
 from minigraph.codegen.loader import Kernel
 from minigraph.families.copy import Copy
+from minigraph.families.epilogue import ColumnSums
 from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
-from minigraph.families.window import Pool, Unpool
+from minigraph.families.window import Window
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Req
 from minigraph.native.compiler import Compiler
 from minigraph.native.convolution import (
     Depthwise,
-    DepthwiseWeightParts,
-    PackedConvolve,
-    PackWeights,
-    Registers,
-    TiledWeightParts,
-    convolve_launches,
+    Direct,
+    Winograd,
     depthwise_launches,
-    lower_contraction,
-    weight_launches,
+    direct_launches,
+    winograd_launches,
 )
-from minigraph.native.launch import Launch, runtime_function
+from minigraph.native.launch import Launch, runtime_function, T
+from minigraph.native.lowering import lower_contraction
 from minigraph.native.maps import copy_launches, gather_launches, map_launches, reduce_launches
+from minigraph.native.processor import Processor, cache_sizes, count_threads
+from minigraph.native.rows import column_sums_launches
+from minigraph.native.weight_gradient import Parts, weight_launches
 from minigraph.native.windows import window_launches
+from minigraph.runtime.options import BindOptions
 from minigraph.runtime.backend import NUMPY, Backend, Code, Frame, Runner, Step
 
 _LAUNCHES: dict[type[Op], Callable[[Any, Step], Iterator[Launch]]] = {
     Map: map_launches,
     Copy: copy_launches,
-    PackWeights: copy_launches,
     Gather: gather_launches,
     Scatter: gather_launches,
     Reduce: reduce_launches,
-    Pool: window_launches,
-    Unpool: window_launches,
+    ColumnSums: column_sums_launches,
+    Window: window_launches,
+    Direct: direct_launches,
+    Winograd: winograd_launches,
     Depthwise: depthwise_launches,
-    DepthwiseWeightParts: depthwise_launches,
-    PackedConvolve: convolve_launches,
-    TiledWeightParts: weight_launches,
+    Parts: weight_launches,
 }
+
+
+@functools.cache
+def _launches_of(kind: type[Op]) -> Callable[[Any, Step], Iterator[Launch]] | None:
+    return next((_LAUNCHES[base] for base in kind.__mro__ if base in _LAUNCHES), None)
 
 
 class NativeBackend(Backend):
     name = "native"
+    sums_columns = True
 
     def __init__(self) -> None:
         self.compiler = Compiler()
@@ -64,20 +71,19 @@ class NativeBackend(Backend):
         run, *facts = self.compiler.load([runtime_function(name) for name in names]).values()
         pointer, number = ctypes.c_void_p, ctypes.c_int64
         self.run_launches = ctypes.CFUNCTYPE(number, pointer, number, number, pointer, number)(run)
-        self.registers = Registers(*(ctypes.CFUNCTYPE(number)(fact)() for fact in facts))
+        registers, vector_bytes = (ctypes.CFUNCTYPE(number)(fact)() for fact in facts)
+        self.processor = Processor(registers, vector_bytes, *cache_sizes())
+        # A few values of a slice, and the weights that stream past, share the last cache.
+        self.slice_bytes = min(self.processor.last_cache // 4, T("slice",self.slice_bytes))
 
-    def lower(self, node: Node) -> Sequence[Entry] | None:
-        return lower_contraction(node, self.registers)
+    def lower(self, node: Node, options: BindOptions) -> Sequence[Entry] | None:
+        return lower_contraction(node, self.processor, options._allows("winograd"))
 
     def compile(self, steps: Sequence[Step]) -> Code:
         return _NativeCode(steps, self)
 
     def count_threads(self) -> int:
-        if text := os.environ.get("MINIGRAPH_NUM_THREADS"):
-            if not text.strip().isdecimal() or int(text) < 1:
-                raise MXNetError(f"MINIGRAPH_NUM_THREADS must be a positive integer, not {text!r}")
-            return int(text)
-        return _default_threads()
+        return count_threads()
 
 
 class _NativeCode(Code):
@@ -87,8 +93,8 @@ class _NativeCode(Code):
         launches: list[Launch] = []
         self._starts = [0]
         for step in steps:
-            if type(step.node.op) in _LAUNCHES and not step.is_sparse:
-                launches += _LAUNCHES[type(step.node.op)](step.node.op, step)
+            if (launches_of := _launches_of(type(step.node.op))) and not step.is_sparse:
+                launches += launches_of(step.node.op, step)
             self._starts.append(len(launches))
 
         kernels = [x for each in launches for x in (each.kernel, *each.args) if type(x) is Kernel]
@@ -140,14 +146,3 @@ def load() -> Backend:
         return NUMPY
 
 
-@functools.cache
-def _default_threads() -> int:
-    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    if outermost.isdecimal() and int(outermost):
-        return int(outermost)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:  # a container may be given less time than the cores that it sees
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-    except (OSError, ValueError):
-        return cores or 1
-    return min(cores or 1, math.ceil(quota / period))

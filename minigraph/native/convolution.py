@@ -1,208 +1,168 @@
-"""The contraction family on the CPU: packed weights, tiles and launches."""
+"""Native convolutions, and how each is cut into chunks. No cut changes a bit of the result."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from minigraph.base import DType
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type
-from minigraph.families.contraction import (
-    Contraction,
-    Convolve,
-    ConvolveData,
-    ConvolveWeight,
-    WeightParts,
-)
-from minigraph.families.copy import Copy, Piece, Region
-from minigraph.families.reduce import sum_to
-from minigraph.families.sweep import as_three_axes, count_taps, output_sizes
-from minigraph.graph.build import apply
-from minigraph.graph.node import Entry, Node
-from minigraph.graph.spec import TensorSpec, divide_up
-from minigraph.native.launch import CHUNK_ELEMENTS, Launch
-from minigraph.runtime.backend import Operand, Step
+from minigraph.families.contraction import Contraction
+from minigraph.families.epilogue import Finished
+from minigraph.families.sweep import Sweep, as_three_axes, count_taps, output_sizes
+from minigraph.graph.spec import divide_up
+from minigraph.native.launch import CHUNK_ELEMENTS, Launch, even_runs, odd_pitch, scratch_for
+from minigraph.native.processor import TILE_ROWS, Processor, count_threads
+from minigraph.native.rows import epilogue_of
+from minigraph.runtime.backend import Step
+from minigraph.native.launch import T
 
-_CHUNK_MULTIPLIES = 1 << 21
-_LEAST_CHUNKS = 32
-_STRETCH, _BATCH = 96, 64  # as in convolve_weight.c
-_WHOLE_TILES = 24  # pixels: a multiple of every tile's height
-
-
-class PackWeights(Copy):
-    prepares = True
+POINTS = 36  # as in winograd.h
+_LEAST_MULTIPLIES = 1 << 17  # in a chunk, to dwarf the cost of claiming it
+_FEW_CHANNELS = 16  # below this, a tap is too short a run for the inner loop
 
 
 @dataclass(frozen=True, kw_only=True)
-class PackedConvolve(Contraction):
-    """`Convolve`, with its weights as convolve.c reads them."""
-
-    filters: int
-    vectors: int
-
-    flops = Convolve.flops
-
-    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
-        shape = (inputs[0].shape[0], *output_sizes(self.sweep), self.filters)
-        return [TensorSpec(shape, inputs[0].dtype)]
+class _Native(Finished):
+    vectors: int  # in a block of filters
+    processor: Processor
 
 
-@dataclass(frozen=True, kw_only=True)
-class TiledWeightParts(WeightParts):
-    vectors: int
-    width: int
+class Direct(_Native):
+    name = "Convolve"
 
 
-class Depthwise(PackedConvolve):
-    """`Convolve` with one filter for each channel."""
-
-
-class DepthwiseWeightParts(WeightParts):
+class Winograd(_Native):
     pass
 
 
-class Registers(NamedTuple):
-    """The processor's vector registers."""
-
-    number: int
-    size: int
-
-    def block(self, filters: int, dtype: DType) -> tuple[int, int]:
-        """How many vectors, and so how many filters, a tile is wide."""
-        lanes = self.size // dtype.itemsize
-        needed = divide_up(filters, lanes)
-        # Narrow blocks waste fewer lanes, but load more for each multiplication.
-        widths = range(1, self.number // 8 + 1)
-        vectors = min(widths, key=lambda n: divide_up(needed, n) * (n + 0.5))
-        return vectors, vectors * lanes
+class Depthwise(_Native):
+    """One filter for each channel."""
 
 
-def lower_contraction(node: Node, registers: Registers) -> Sequence[Entry] | None:
-    op = node.op
-    if isinstance(op, Convolve | ConvolveWeight) and (depthwise := _depthwise(op, node, registers)):
-        return [depthwise]
-    if isinstance(op, Convolve):
-        return [_with_packed_weights(op, node.inputs, registers)]
-    if isinstance(op, ConvolveWeight):
-        return [_in_parts(op, node.inputs, node.specs[0], registers)]
-    return op.as_convolution(node.inputs) if isinstance(op, ConvolveData) else None
-
-
-def _depthwise(op: Convolve | ConvolveWeight, node: Node, registers: Registers) -> Entry | None:
-    data, other, *bias = node.inputs
-    shape, dtype, _ = other.spec if isinstance(op, Convolve) else node.specs[0]
-    if shape[:2] != (op.groups, 1) or op.groups * dtype.itemsize < registers.size:
-        return None
-    if isinstance(op, ConvolveWeight):
-        pixels = max(divide_up(math.prod(other.shape[:-1]), _LEAST_CHUNKS), _BATCH)
-        return sum_to(
-            apply(DepthwiseWeightParts(op.sweep, op.groups, pixels=pixels), data, other),
-            shape,
-            dtype,
-        )
-    by_tap = Region.whole((op.groups, count_taps(op.sweep))).permuted((1, 0))
-    pack = PackWeights(by_tap.shape, (Piece(0, by_tap, Region.whole(by_tap.shape)),))
-    return apply(
-        Depthwise(op.sweep, op.groups, filters=op.groups, vectors=1),
-        data,
-        apply(pack, other),
-        *bias,
-    )
-
-
-def _in_parts(
-    op: ConvolveWeight, inputs: Sequence[Entry], spec: TensorSpec, registers: Registers
-) -> Entry:
-    """Small weights give threads too little to share, so then the pixels are cut up too."""
-    filters, patch = spec.shape[0] // op.groups, math.prod(spec.shape[1:])
-    vectors, width = registers.block(filters, spec.dtype)
-    parts = divide_up(
-        _LEAST_CHUNKS, op.groups * divide_up(filters, width) * divide_up(patch, _STRETCH)
-    )
-    pixels = max(divide_up(math.prod(inputs[1].shape[:-1]), parts), 16 * _BATCH)
-    partial = TiledWeightParts(op.sweep, op.groups, pixels=pixels, vectors=vectors, width=width)
-    return sum_to(apply(partial, *inputs), spec.shape, spec.dtype)
-
-
-def _with_packed_weights(op: Convolve, inputs: Sequence[Entry], registers: Registers) -> Entry:
-    data, weight, *bias = inputs
-    filters, channels, taps = weight.shape[0] // op.groups, weight.shape[1], count_taps(op.sweep)
-    vectors, width = registers.block(filters, weight.dtype)
-    packed = Region.whole((op.groups, divide_up(filters, width), taps, channels, width))
-    whole, rest = divmod(filters, width)
-    pieces = []
-    for first, blocks, kept in (0, whole, width), (whole, 1, rest):
-        if blocks and kept:
-            target = packed.along(1, slice(first, first + blocks)).along(4, slice(kept))
-            each = channels * taps
-            strides = (filters * each, width * each, 1, taps, each)
-            pieces.append(Piece(0, Region(target.shape, strides, first * width * each), target))
-    convolve = PackedConvolve(op.sweep, op.groups, filters=weight.shape[0], vectors=vectors)
-    return apply(convolve, data, apply(PackWeights(packed.shape, tuple(pieces)), weight), *bias)
-
-
-def convolve_launches(op: PackedConvolve, step: Step) -> Iterator[Launch]:
-    data, weight, *bias = step.inputs
-    _, blocks, taps, channels, block_width = weight.spec.shape
-    depth, height, width = as_three_axes(op.sweep)
-    inside = width.pad <= 0 and (
-        (width.outputs - 1) * width.stride - width.pad + width.kernel <= width.size
-    )
-    if op.groups == width.dilation == 1 and inside:  # a row of taps is then one run of memory
-        taps, channels = taps // width.kernel, channels * width.kernel
-        width = width._replace(kernel=1)
-    pixels = math.prod(step.outputs[0].spec.shape[:-1])
-    each = divide_up(_CHUNK_MULTIPLIES, taps * channels * block_width * _WHOLE_TILES) * _WHOLE_TILES
-    args = [*depth, *height, *width, pixels, op.groups, channels, data.spec.shape[-1]]
-    args += [op.filters // op.groups, op.vectors, each]
-    kernel = _kernel("convolve", data.spec.dtype)
-    operands = [data, weight, bias[0] if bias else None, *step.outputs]
-    scratch = 8 * (block_width + channels + 1 + taps * _WHOLE_TILES)
-    yield Launch(kernel, args, operands, blocks * op.groups * divide_up(pixels, each), scratch)
-
-
-def weight_launches(op: TiledWeightParts, step: Step) -> Iterator[Launch]:
-    data, head = (operand.spec for operand in step.inputs)
-    parts, _, channels, *_ = step.outputs[0].spec.shape
-    filters = head.shape[-1] // op.groups
-    args = [number for axis in as_three_axes(op.sweep) for number in axis]
-    args += [
-        math.prod(head.shape[:-1]),
-        op.groups,
-        channels,
-        data.shape[-1],
-        filters,
-        op.vectors,
-        op.pixels,
-    ]
-    stretches = divide_up(channels * count_taps(op.sweep), _STRETCH)
-    chunks = parts * op.groups * divide_up(filters, op.width) * stretches
-    scratch = data.dtype.itemsize * ((_STRETCH + _BATCH) * op.width + _BATCH * _STRETCH)
-    yield Launch(
-        _kernel("convolve_weight", data.dtype), args, [*step.inputs, *step.outputs], chunks, scratch
-    )
-
-
-def depthwise_launches(op: Depthwise | DepthwiseWeightParts, step: Step) -> Iterator[Launch]:
-    data, other, *bias = step.inputs
-    taps = count_taps(op.sweep)
-    pixels = data.spec.shape[0] * math.prod(output_sizes(op.sweep))
-    operands: list[Operand | None] = [data, other, *step.outputs]
-    if isinstance(op, Depthwise):
-        entry, each = "depthwise", divide_up(CHUNK_ELEMENTS // 2, op.groups)
-        operands.insert(2, bias[0] if bias else None)
-    else:
-        entry, each = "depthwise_weight", op.pixels
-    args = [number for axis in as_three_axes(op.sweep) for number in axis]
-    args += [pixels, op.groups, 1, op.groups, 1, 1, each]
-    scratch = 8 * ((taps + 1) * op.groups + 1 + 2 * taps)
-    kernel = _kernel("depthwise", data.spec.dtype)._replace(entry=entry)
-    yield Launch(kernel, args, operands, divide_up(pixels, each), scratch)
-
-
-def _kernel(name: str, dtype: DType) -> Kernel:
+def contraction_kernel(entry: str, dtype: DType) -> Kernel:
+    """Kernels that sizes choose between are compiled together."""
+    files = {
+        "multiply": ["multiply"],
+        "depthwise": ["depthwise"],
+        "depthwise_weight": ["depthwise"],
+        "convolve": ["convolve", "winograd"],
+        "winograd": ["convolve", "winograd"],
+    }.get(entry, ["convolve_weight", "winograd_weight"])
+    source = "".join(f'#include "{name}.c"\n' for name in files)
     # Contraction is safe here: every result goes through the same instructions.
-    return Kernel.from_file(f"{name}.c", name, "-ffp-contract=fast", ITEM=c_type(dtype))
+    return Kernel(source, entry, ("-ffp-contract=fast", f"-DITEM={c_type(dtype)}"))
+
+
+def count_tiles(sweep: Sweep) -> int:
+    """Winograd's, in one image."""
+    return math.prod(divide_up(size, 4) for size in output_sizes(sweep))
+
+
+def geometry(
+    op: Contraction, pixels: int, channels: int, filters: int, vectors: int, each: int
+) -> list[int | Kernel]:
+    """The fields of ConvolveArgs. The channels and filters are one group's."""
+    axes = [number for axis in as_three_axes(op.sweep) for number in axis]
+    return [*axes, pixels, op.groups, channels, channels * op.groups, filters, vectors, each]
+
+
+def taps_per_pointer(op: Contraction, channels: int) -> int:
+    """A row of taps is one run of memory, but needs a copy where it crosses the padding."""
+    width = as_three_axes(op.sweep)[2]
+    return width.kernel if op.groups == width.dilation == 1 and channels < _FEW_CHANNELS else 1
+
+
+def taps_scratch(op: Contraction, run: int, pixels: int, channel_bytes: int) -> list[int]:
+    """What `new_taps` takes."""
+    taps = count_taps(op.sweep)
+    return [8 * taps // run * pixels, run * channel_bytes, (run > 1) * taps * pixels * channel_bytes]
+
+
+def _share_out(
+    rows: int, most_rows: int, blocks: int, most_blocks: int, others: int, costs: tuple[float, float]
+) -> tuple[int, int]:
+    """The rows and the blocks in a chunk, such that the last thread is done soonest.
+
+    A chunk costs its rows times its blocks, as if there were `costs` more of each.
+    """
+    threads = count_threads()
+
+    def duration(choice: tuple[int, int]) -> float:
+        chunks = divide_up(rows, choice[0]) * divide_up(blocks, choice[1]) * others
+        # A thread may be held up, and then smaller chunks let the others take over.
+        turns = divide_up(chunks, threads) + (T("slack",0.25) if threads > 1 else 0)
+        return turns * (choice[0] + costs[0]) * (choice[1] + costs[1])
+
+    def runs(count: int, most: int) -> list[int]:
+        fewest = divide_up(count, most)
+        more = [*range(fewest, fewest + 4), *(fewest << n for n in range(1, threads.bit_length() + 2))]
+        return sorted({divide_up(count, parts) for parts in more}, reverse=True)
+
+    return min(((r, b) for r in runs(rows, most_rows) for b in runs(blocks, most_blocks)), key=duration)
+
+
+def direct_launches(op: Direct, step: Step) -> Iterator[Launch]:
+    _, blocks, *_, channels, width = step.inputs[1].spec.shape
+    dtype, (*leading, filters) = step.inputs[0].spec.dtype, op.epilogue.shape
+    pixels, patch = math.prod(leading), count_taps(op.sweep) * channels
+    run = taps_per_pointer(op, channels)
+    steps = int(op.processor.first_cache * T("l1",0.5)) // (width * dtype.itemsize)
+    # A panel's worth of each pixel, and its sums, stay in the second-level cache.
+    most_blocks = max(T("fc",256) // width, 1)
+    row_bytes = (min(patch, steps) + min(blocks, most_blocks) * width) * dtype.itemsize
+    most_tiles = max(min(int(op.processor.second_cache * T("l2",0.4)) // row_bytes // TILE_ROWS, T("mt",24)), 1)
+    tiles, each = _share_out(
+        divide_up(pixels, TILE_ROWS), most_tiles, blocks, most_blocks, op.groups, (T("c0",1), T("c1",16) / width)
+    )
+    if pixels * patch * filters < 2 * _LEAST_MULTIPLIES:
+        tiles, each = min(divide_up(pixels, TILE_ROWS), most_tiles), min(blocks, most_blocks)
+    rows = tiles * TILE_ROWS
+    epilogue, operands = epilogue_of(op, step)
+    args = geometry(op, pixels, channels, filters // op.groups, op.vectors, rows)
+    args += [contraction_kernel("multiply", dtype), run, each, steps, *epilogue]
+    scratch = scratch_for(
+        rows * odd_pitch(each * width * dtype.itemsize),
+        *taps_scratch(op, run, rows, channels * dtype.itemsize),
+    )
+    chunks = divide_up(pixels, rows) * op.groups * divide_up(blocks, each)
+    yield Launch(contraction_kernel("convolve", dtype), args, operands, chunks, scratch)
+
+
+def winograd_launches(op: Winograd, step: Step) -> Iterator[Launch]:
+    _, blocks, channels, *_, width = step.inputs[1].spec.shape
+    dtype, filters = step.inputs[0].spec.dtype, op.epilogue.shape[-1]
+    count, item = op.epilogue.shape[0] * count_tiles(op.sweep), dtype.itemsize
+    steps = int(op.processor.first_cache * T("wl1",1)) // (6 * width * item)
+    most = max(int(op.processor.second_cache * T("wl2",1)) // (POINTS * (channels + width) * item), T("wmin",32))
+    tiles, each = _share_out(count, most, blocks, blocks, 1, (T("w0",4), T("w1",16) / width))
+    epilogue, operands = epilogue_of(op, step)
+    args = geometry(op, count, channels, filters, op.vectors, tiles)
+    args += [contraction_kernel("multiply", dtype), each, steps, *epilogue]
+    scratch = scratch_for(
+        POINTS * odd_pitch(tiles * odd_pitch(channels * item)),
+        POINTS * odd_pitch(tiles * width * item),
+        6 * odd_pitch(steps * width * item),
+        *(tiles * 16 * width * item, tiles * 8, channels * item),
+    )
+    chunks = divide_up(count, tiles) * divide_up(blocks, each)
+    yield Launch(contraction_kernel("winograd", dtype), args, operands, chunks, scratch)
+
+
+def depthwise_batch(row_bytes: int, processor: Processor) -> int:
+    """The pixels whose sums fill a quarter of the first-level cache."""
+    return 4 * divide_up(processor.first_cache // 4, 4 * row_bytes)
+
+
+def depthwise_launches(op: Depthwise, step: Step) -> Iterator[Launch]:
+    dtype, pixels = step.inputs[0].spec.dtype, math.prod(op.epilogue.shape[:-1])
+    row_bytes = op.groups * dtype.itemsize
+    batch = depthwise_batch(row_bytes, op.processor)
+    each = even_runs(pixels, divide_up(CHUNK_ELEMENTS // 2, op.groups), batch)
+    epilogue, operands = epilogue_of(op, step)
+    args = [*geometry(op, pixels, 1, 1, 1, each), batch, *epilogue]
+    scratch = scratch_for(batch * row_bytes, *taps_scratch(op, 1, batch, row_bytes))
+    kernel = contraction_kernel("depthwise", dtype)
+    yield Launch(kernel, args, operands, divide_up(pixels, each), scratch)

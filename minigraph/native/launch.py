@@ -14,6 +14,7 @@ from minigraph.runtime.backend import Operand
 CHUNK_ELEMENTS = 1 << 15
 # A result this large, with its input, has left most last-level caches before it is read again.
 _STREAMED_BYTES = 16 << 20
+_LINE = 64
 
 
 class Launch(NamedTuple):
@@ -40,3 +41,24 @@ def share_out(tiles: int, tile_elements: int) -> tuple[int, int]:
 def worth_streaming(output: Operand) -> bool:
     """Whether to write past the cache, which saves reading each line before overwriting it."""
     return output.req is Req.WRITE and output.spec.nbytes >= _STREAMED_BYTES
+
+
+def even_runs(count: int, most: int, unit: int = 1) -> int:
+    """The length of runs of about `most`, in whole units, that cut up `count` evenly."""
+    units = divide_up(count, unit)
+    return min(divide_up(units, divide_up(units, max(most // unit, 1))) * unit, count)
+
+
+def odd_pitch(size: int) -> int:
+    """As in tile.h, but in bytes."""
+    return (divide_up(size, _LINE) | 1) * _LINE
+
+
+def scratch_for(*sizes: int) -> int:
+    """The room that `carve` needs for pieces of so many bytes."""
+    return sum(divide_up(size, _LINE) * _LINE for size in sizes)
+
+
+def T(name, default):  # TUNING
+    import os
+    return eval(os.environ.get("T_" + name, repr(default)))

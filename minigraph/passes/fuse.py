@@ -9,6 +9,7 @@ from minigraph.families.map import Map
 from minigraph.graph.formula import FormulaBuilder
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
+from minigraph.graph.op import Op
 
 # Larger kernels compile slowly, run out of registers and follow too many streams of memory.
 MAX_INSTRUCTIONS = 128
@@ -27,22 +28,15 @@ class _Group:
 
 
 def fuse(graph: Graph) -> Graph:
-    groups = _form_groups(graph)
-    moves: dict[Entry, Entry] = {}
-    order = []
-    for node in graph.nodes:
-        group = groups[node]
-        if group.members[0] is not node:
-            continue
-        if len(group.members) > 1:
-            old, new = group.exports, _merge(group)
-        else:
-            old, new = node.entries, node
-        inputs = tuple([moves.get(entry, entry) for entry in new.inputs])
-        new = new if inputs == new.inputs else new.with_inputs(inputs)
-        moves.update(zip(old, new.entries, strict=True))
-        order.append(new)
-    return graph.moved(order, moves.__getitem__)
+    changes: dict[Node, tuple[Node, Sequence[Entry]]] = {}
+    for node, group in _form_groups(graph).items():
+        if group.members[0] is node and len(group.members) > 1:
+            members = group.members[::-1]
+            op, inputs = merge_maps([(n.op, n.inputs, n.entries) for n in members], group.exports)
+            origins = tuple(dict.fromkeys(origin for each in members for origin in each.origins))
+            specs = [entry.spec for entry in group.exports]
+            changes[node] = Node(op, inputs, origins, specs), group.exports
+    return graph.substitute(changes)
 
 
 def _form_groups(graph: Graph) -> dict[Node, _Group]:
@@ -83,21 +77,20 @@ def _can_join(node: Node, last: Node, forward: set[Node]) -> bool:
     )
 
 
-def _merge(group: _Group) -> Node:
+def merge_maps(
+    members: Sequence[tuple[Op, Sequence[Entry], Sequence[Entry]]], exports: Sequence[Entry]
+) -> tuple[Map, list[Entry]]:
+    """One map and its inputs, from several in order, each with its inputs and its outputs."""
     builder = FormulaBuilder()
     numbers: dict[Entry, int] = {}
     inputs: list[Entry] = []
-    members: Sequence[Node] = group.members[::-1]
-    for node in members:
-        assert isinstance(node.op, Map)
-        for entry in node.inputs:
+    for op, sources, results in members:
+        assert isinstance(op, Map)
+        for entry in sources:
             if entry not in numbers:
                 numbers[entry] = builder.add("input", entry.dtype, value=len(inputs))
                 inputs.append(entry)
-        arguments = [numbers[entry] for entry in node.inputs]
-        results = builder.inline(node.op.formula, node.op.constants, arguments)
-        numbers.update(zip(node.entries, results, strict=True))
-    formula, constants = builder.finish([numbers[entry] for entry in group.exports])
-    origins = tuple(dict.fromkeys(origin for node in members for origin in node.origins))
-    specs = [entry.spec for entry in group.exports]
-    return Node(Map(formula, constants, specs[0].shape), inputs, origins, specs)
+        made = builder.inline(op.formula, op.constants, [numbers[entry] for entry in sources])
+        numbers.update(zip(results, made, strict=True))
+    formula, constants = builder.finish([numbers[entry] for entry in exports])
+    return Map(formula, constants, exports[0].shape), inputs

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from minigraph.families.epilogue import Finished
 from minigraph.graph.node import Entry, Node
 from minigraph.passes.offsets import Block, assign_offsets, live_bytes
 from minigraph.passes.plan import MemoryPlan, Phase, PlannedStep, PlannedTensor
 from minigraph.passes.schedule import Schedule
+from minigraph.passes.slices import JoinSlices
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 
@@ -37,6 +39,9 @@ class Allocation:
 
 def plan_memory(schedule: Schedule, inplace: bool, reuse: bool) -> Allocation:
     last_reads = {e.owner: at for at, node in enumerate(schedule.steps) for e in node.inputs}
+    loop = schedule.loop
+    for entry in _read_by_every_slice(schedule):
+        last_reads[entry] = max(last_reads[entry], loop[-1])
     block_of: dict[Entry, Block] = {}
     blocks = []
     overwritten: dict[Entry, Entry] = {}
@@ -46,7 +51,9 @@ def plan_memory(schedule: Schedule, inplace: bool, reuse: bool) -> Allocation:
         taken: set[Entry] = set()
         for result in node.entries:
             if result not in last_reads and result not in schedule.homes:
-                continue
+                if not node.op.needs_output(result.position):
+                    continue
+                last_reads[result] = at
             for source in _candidates(result, pairs):
                 obstacle = _obstacle(schedule, last_reads, at, source, result)
                 if obstacle or not inplace:
@@ -58,14 +65,22 @@ def plan_memory(schedule: Schedule, inplace: bool, reuse: bool) -> Allocation:
                     block_of[result].last = last_reads[result]
                     break
             if result not in block_of and result not in schedule.homes:
-                block_of[result] = Block(_aligned(result.spec.nbytes), at, last_reads[result])
+                first = loop.start if isinstance(node.op, JoinSlices) else at
+                block_of[result] = Block(_aligned(result.spec.nbytes), first, last_reads[result])
                 blocks.append(block_of[result])
         if taken:
             refusals.pop(node, None)
+    blocks.sort(key=lambda block: block.first)
     starts = assign_offsets(blocks, reuse)
     offsets = {entry: starts[block] for entry, block in block_of.items()}
     arena_size = max((starts[block] + block.size for block in blocks), default=0)
     return Allocation(offsets, last_reads, overwritten, refusals, tuple(blocks), arena_size)
+
+
+def _read_by_every_slice(schedule: Schedule) -> set[Entry]:
+    body = schedule.steps[schedule.loop.start : schedule.loop.stop]
+    inside = set(body)
+    return {e.owner for node in body for e in node.inputs if e.owner.node not in inside}
 
 
 def _aligned(size: int) -> int:
@@ -111,7 +126,8 @@ def describe_plan(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
                 home, first, last = str(schedule.homes[entry].role), 0, final
             else:
                 home = "unread" if offset is None else "arena"
-                first, last = at, allocation.last_reads.get(entry, at)
+                first = schedule.loop.start if isinstance(entry.node.op, JoinSlices) else at
+                last = allocation.last_reads.get(entry, at)
             size = entry.spec.nbytes if entry.spec.stype == "default" else 0
             # A node may take several steps. Only its last result has the plain name.
             name = (
@@ -128,7 +144,7 @@ def describe_plan(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
         ("update", schedule.updates),
         ("backward", schedule.backward),
     ]
-    steps = []
+    steps, slicing = [], schedule.slicing
     for phase, at in ((phase, at) for phase, span in phases for at in span):
         node = schedule.steps[at]
         reads = tuple(number(entry.owner, at) for entry in node.inputs)
@@ -139,7 +155,15 @@ def describe_plan(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
             if entry in allocation.overwritten
         )
         names, why = tuple(origin.label for origin in node.origins), allocation.refusals.get(node)
-        steps.append(PlannedStep(names, node.op.name, phase, reads, writes, overwrites, why))
+        # An epilogue takes the place of the sums, unless backward needs those stored as well.
+        absorbed = names[1:] if isinstance(node.op, Finished) else ()
+        if absorbed and len(writes) > 1 + len(overwrites):
+            reader = schedule.steps[max(allocation.last_reads.get(e, at) for e in node.entries)]
+            absorbed, why = (), f"{reader.name!r} reads its input later"
+        runs = len(slicing.starts()) if slicing and at in schedule.loop else 1
+        steps.append(
+            PlannedStep(names, node.op.name, phase, reads, writes, overwrites, why, absorbed, runs)
+        )
     live = live_bytes(allocation.blocks, final + 1)
     apart = sum(_aligned(entry.spec.nbytes) for entry in allocation.offsets)
     peak = max(live)

@@ -46,6 +46,8 @@ class PlannedStep:
     writes: tuple[int, ...]
     overwrites: tuple[tuple[int, int], ...]  # (read, written) pairs that run in place
     why_not_inplace: str | None  # set if it could have run in place, and does not
+    absorbed: tuple[str, ...] = ()  # nodes that work on a convolution's sums before they are stored
+    runs: int = 1  # in one pass: once for each slice of the batch, if it is sliced
 
     @property
     def name(self) -> str:
@@ -65,8 +67,8 @@ class MemoryPlan:
 
     @property
     def inplace(self) -> tuple[str, ...]:
-        """The nodes that run in place."""
-        names = (name for step in self.steps if step.overwrites for name in step.nodes)
+        """The nodes that run in place, over a stored value or inside the kernel that makes it."""
+        names = (n for step in self.steps for n in (step.nodes if step.overwrites else step.absorbed))
         return tuple(dict.fromkeys(names))
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ from minigraph.families.map import duplicate
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Variable
+from minigraph.graph.spec import Slicing
+from minigraph.passes.prologue import find_prologue
+from minigraph.passes.slices import JoinSlices, TakeSlice
 
 Role = Literal["input", "head", "key", "output", "gradient", "prepared", "sparse"]
 
@@ -27,13 +31,23 @@ class Schedule:
     """The nodes that are steps (not variables or views), in four consecutive phases."""
 
     steps: Sequence[Node]
-    prologue: range  # runs again only when its inputs have been written
+    preparations: Sequence[range]  # the prologue: each runs only when its inputs have been written
     forward: range
     updates: range  # skipped when forward is replayed
     backward: range
+    loop: range  # the part of forward that runs for each slice of the batch
     homes: Mapping[Entry, Home]
     updated: Collection[int]  # the inputs that a forward pass writes
     added: Collection[Entry]  # gradients that are added to their home
+
+    @property
+    def prologue(self) -> range:
+        return range(self.forward.start)
+
+    @property
+    def slicing(self) -> Slicing | None:
+        take = self.steps[self.loop.start].op if self.loop else None
+        return take.slicing if isinstance(take, TakeSlice) else None
 
 
 def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Schedule:
@@ -76,8 +90,10 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
         if adds:
             added.add(source)
 
-    prologue = _prologue(graph, forward, homes) if hoist else set()
-    first = [node for node in forward if node in prologue]
+    roles = {entry: str(home.role) for entry, home in homes.items()}
+    groups = find_prologue(graph, forward, roles) if hoist else []
+    first = [node for group in groups for node in group]
+    prologue = set(first)
     later = [*(node for node in forward if node not in prologue), *updates, *backward]
     for entry in (entry.owner for node in later for entry in node.inputs):
         if entry.node in prologue and entry not in homes:
@@ -87,9 +103,18 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
             homes[entry] = Home("sparse", len(homes))
 
     end = len(forward) + len(updates)
-    phases = range(len(first)), range(len(first), len(forward)), range(len(forward), end)
+    bounds = itertools.accumulate(map(len, groups), initial=0)
+    ends = [at for at, n in enumerate(later, len(first)) if isinstance(n.op, TakeSlice | JoinSlices)]
     return Schedule(
-        first + later, *phases, range(end, end + len(backward)), homes, set(graph.updates), added
+        first + later,
+        [range(*pair) for pair in itertools.pairwise(bounds)],
+        range(len(first), len(forward)),
+        range(len(forward), end),
+        range(end, end + len(backward)),
+        range(ends[0], ends[-1] + 1) if ends else range(0),
+        homes,
+        set(graph.updates),
+        added,
     )
 
 
@@ -103,16 +128,3 @@ def _can_overwrite(
         for position, source in enumerate(entry.node.inputs)
         if homes.get(source.owner) == Home("input", number)
     )
-
-
-def _prologue(graph: Graph, forward: Sequence[Node], homes: Mapping[Entry, Home]) -> set[Node]:
-    """The steps that prepare weights from the bound inputs alone."""
-    steady: set[Node] = set()
-    for node in graph.nodes:
-        roles = {homes[entry].role for entry in node.entries if entry in homes}
-        if (node.is_variable and roles == {"input"}) or (
-            not roles and node.op.pure and all(entry.node in steady for entry in node.inputs)
-        ):
-            steady.add(node)
-    wanted = [Entry(node) for node in forward if node.op.prepares and node in steady]
-    return graph.needed_by(wanted).intersection(forward)

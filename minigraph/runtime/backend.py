@@ -17,6 +17,7 @@ from minigraph.graph.op import Array, Output, Req
 from minigraph.graph.sparse import SparseValue, align
 from minigraph.graph.spec import TensorSpec
 from minigraph.runtime.context import Context
+from minigraph.runtime.options import BindOptions
 from minigraph.runtime.tensor import SparseTensor, Storage, Tensor
 
 
@@ -95,11 +96,13 @@ class Code:
 
 class Backend:
     name = "numpy"
+    slice_bytes = 8 << 20  # the largest value of a slice of a batch; 0 for no slices
+    sums_columns = False  # whether it has a kernel for `ColumnSums`
 
     def allocate(self, ctx: Context, size: int) -> Storage:
         return Storage.on_host(ctx, size)
 
-    def lower(self, node: Node) -> Sequence[Entry] | None:
+    def lower(self, node: Node, options: BindOptions) -> Sequence[Entry] | None:
         """Rewrite a node into the form that this back end's kernels take."""
         return None
 

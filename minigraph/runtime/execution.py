@@ -15,8 +15,9 @@ from minigraph.runtime.backend import Runner, allocate, backend_for
 from minigraph.runtime.context import Context
 from minigraph.runtime.debug import checked_runner
 from minigraph.runtime.options import BindOptions
-from minigraph.runtime.program import ARENA_SLOT, Backward, Program
-from minigraph.runtime.tensor import Tensor
+from minigraph.runtime.pipeline import Backward
+from minigraph.runtime.program import ARENA_SLOT, Program
+from minigraph.runtime.tensor import Storage, Tensor
 
 
 class Binding(NamedTuple):
@@ -50,25 +51,26 @@ class Instance:
                 self.frame.fill(slot, bound[home.role][home.number])
         self.head_slots = {home.number: slot for home, slot in program.homes("head")}
 
-        def runner(span: range) -> Runner:
+        def straight(span: range) -> Runner:
             if options.poison or options.check_nan:
                 return checked_runner(program, span, options)
             return program.code.runner(span)
 
         phases = program.schedule
-        self.prologue = runner(phases.prologue)
-        self.forward = runner(range(phases.forward.start, phases.updates.stop))
-        self.replay = runner(phases.forward)
-        self.backward = runner(phases.backward)
+        self.forward = program.runner(range(phases.forward.start, phases.updates.stop), straight)
+        self.replay = program.runner(phases.forward, straight)
+        self.backward = straight(phases.backward)
 
         written = [*binding.outputs, *(binding.inputs[number] for number in phases.updated)]
         self.written = [tensor.storage for tensor in written]
-        sources = {operand.slot for at in phases.prologue for operand in program.steps[at].inputs}
-        self._watched = [
-            self.frame.tensors[slot].storage
-            for _, slot in program.homes("input")
-            if slot in sources
-        ]
+        inputs = {slot: self.frame.tensors[slot].storage for _, slot in program.homes("input")}
+        self._watched: list[Storage] = []
+        self._preparations: list[tuple[Runner, slice]] = []
+        for span in phases.preparations:
+            slots = {operand.slot for at in span for operand in program.steps[at].inputs}
+            first = len(self._watched)
+            self._watched += [inputs[slot] for slot in slots if slot in inputs]
+            self._preparations.append((straight(span), slice(first, len(self._watched))))
         self._versions: list[int] | None = None
         self.has_prologue = bool(phases.prologue)
         # Only then can one backward pass spoil what the next one needs.
@@ -77,10 +79,12 @@ class Instance:
         )
 
     def prepare(self) -> None:
-        """Run the prologue, if anything that it reads may have changed."""
+        """Run those parts of the prologue whose inputs may have changed."""
         versions = [-1 if storage.shared else storage.version for storage in self._watched]
         if versions != self._versions or -1 in versions:
-            self.prologue(self.frame)
+            for run, own in self._preparations:
+                if self._versions is None or versions[own] != self._versions[own] or -1 in versions[own]:
+                    run(self.frame)
             self._versions = versions
 
 
@@ -103,9 +107,7 @@ class Execution:
             binding = self.binding
             specs = {number: tensor.spec for number, tensor in binding.gradients.items()}
             backward = Backward(specs, binding.added, binding.head_count) if with_backward else None
-            # In training the weights change at every step, so preparing them once saves nothing.
-            keep = not with_backward
-            program = Program(self.graph, self._backend, self.options, training, backward, keep)
+            program = Program(self.graph, self._backend, self.options, training, backward)
             instance = Instance(program, binding, self._key, self.options)
             if program.arena_spec.nbytes > self._arena.spec.nbytes:
                 self._arena, self._saved = allocate(binding.ctx, program.arena_spec), None

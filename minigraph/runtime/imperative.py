@@ -25,12 +25,15 @@ from minigraph.runtime.options import BindOptions
 from minigraph.runtime.program import ARENA_SLOT, Program
 from minigraph.runtime.tensor import SparseTensor, Tensor
 
+# Nothing is kept from one call to the next, and every step runs once.
+_ONE_CALL = BindOptions(disable=("folding", "slices"))
+
 
 class _Call:
     def __init__(self, op: Op, specs: Sequence[TensorSpec], backend: Backend) -> None:
         graph = _one_node_graph(op, specs)
         self.results = [entry.spec for entry in graph.outputs]
-        self.program = Program(graph, backend, BindOptions())
+        self.program = Program(graph, backend, _ONE_CALL)
         self.run = self.program.code.runner(range(len(self.program.steps)))
         steps = self.program.steps
         self.is_one_map = len(steps) == 1 and isinstance(steps[0].node.op, Map)

@@ -2,15 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Literal, get_args
+
+from minigraph.base import suggest
+
+Recompute = Literal["none", "cheap", "all"]
+Optimisation = Literal["layout", "folding", "winograd", "epilogues", "sums", "concat", "slices"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class BindOptions:
-    """Pass as `options=` to `bind` or `simple_bind`. No switch changes a result."""
+    """Pass as `options=` to `bind`, `simple_bind` or `Module`.
+
+    Disabling layout or winograd changes the rounding of sums. No other switch changes a bit.
+    """
 
     inplace: bool = True  # let a step overwrite an input that nothing reads later
     reuse: bool = True  # let values whose lifetimes do not overlap share memory
     fusion: bool = True  # run chains of elementwise operators as one kernel
+    recompute: Recompute = "cheap"  # what backward works out again, in place of keeping it
     poison: bool = False  # fill dead memory with NaN, and test each in-place step
     check_nan: bool = False  # stop at the first node that makes a NaN or an infinity
+    disable: Collection[str] = ()  # lesser optimisations to leave out
+
+    def __post_init__(self) -> None:
+        names = (self.disable,) if isinstance(self.disable, str) else tuple(self.disable)
+        object.__setattr__(self, "disable", names)
+        _check_choice("recompute cannot be", self.recompute, get_args(Recompute))
+        for name in names:
+            _check_choice("there is no optimisation", name, get_args(Optimisation))
+
+    def _allows(self, name: Optimisation) -> bool:
+        return name not in self.disable
+
+
+def _check_choice(complaint: str, value: object, legal: Collection[str]) -> None:
+    if value not in legal:
+        raise ValueError(f"{complaint} {value!r}. To fix: {suggest(str(value), legal)}.")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from minigraph.graph.op import Req
-from minigraph.runtime.backend import Frame, Operand, allocate, synchronize
+from minigraph.runtime.backend import Frame, Operand, Runner, allocate, synchronize
 from minigraph.runtime.execution import Execution
 from minigraph.runtime.imperative import copy_tensor
 from minigraph.runtime.program import ARENA_SLOT
@@ -62,14 +62,23 @@ def profile(execution: Execution, runs: int) -> Profile:
     if runs < 1:
         raise ValueError(f"runs must be at least 1, not {runs}")
     program, frame = execution.main.program, _private_frame(execution)
-    runners = [program.code.runner(range(at, at + 1)) for at in range(len(program.steps))]
-    samples: list[list[float]] = [[] for _ in runners]
-    for _ in range(runs + 1):  # the first run touches the memory
-        for run, times in zip(runners, samples, strict=True):
-            start = time.perf_counter()
-            run(frame)
-            synchronize()
-            times.append(max(time.perf_counter() - start, 1e-9))
+    samples = [[1e-9] * (runs + 1) for _ in program.steps]  # the first run touches the memory
+
+    def timed(span: range) -> Runner:
+        runners = {at: program.code.runner(range(at, at + 1)) for at in span}
+
+        def run_each(frame: Frame) -> None:
+            for at, run in runners.items():
+                start = time.perf_counter()
+                run(frame)
+                synchronize()
+                samples[at][turn] += time.perf_counter() - start
+
+        return run_each
+
+    run_all = program.runner(range(len(program.steps)), timed)
+    for turn in range(runs + 1):  # noqa: B007 (run_each reads it)
+        run_all(frame)
 
     rows = []
     for step, planned, times in zip(program.steps, program.memory_plan.steps, samples, strict=True):
@@ -77,7 +86,8 @@ def profile(execution: Execution, runs: int) -> Profile:
         moved = sum(_stored_bytes(frame, operand) for side in operands for operand in side)
         flops = step.node.op.flops([operand.spec for operand in step.inputs], step.node.specs)
         seconds, flops = statistics.median(times[1:]), 0 if step.is_sparse else flops
-        rows.append(StepProfile(planned.name, planned.kernel, planned.phase, seconds, moved, flops))
+        totals = seconds, moved * planned.runs, flops * planned.runs
+        rows.append(StepProfile(planned.name, planned.kernel, planned.phase, *totals))
     return Profile(tuple(rows))
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Callable
 
 from minigraph.base import UINT8
 from minigraph.graph.build import DenseFallback
@@ -13,40 +12,16 @@ from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Req
 from minigraph.graph.spec import TensorSpec
-from minigraph.passes.fuse import fuse
-from minigraph.passes.gradient import differentiate
-from minigraph.passes.layout import choose_layout
 from minigraph.passes.memory import describe_plan, plan_memory
 from minigraph.passes.plan import MemoryPlan
 from minigraph.passes.schedule import Home, Schedule, schedule
-from minigraph.passes.simplify import merge_duplicates
-from minigraph.passes.specialise import specialise
-from minigraph.runtime.backend import Backend, Frame, Operand, Step, allocate
+from minigraph.passes.slices import JoinSlices, TakeSlice
+from minigraph.runtime.backend import Backend, Frame, Operand, Runner, Step, allocate
 from minigraph.runtime.context import Context
 from minigraph.runtime.options import BindOptions
+from minigraph.runtime.pipeline import Backward, optimise
 
 ARENA_SLOT = 0
-
-
-class Backward(NamedTuple):
-    """The gradients to compute, by the number of their input."""
-
-    specs: Mapping[int, TensorSpec]
-    added: Collection[int]
-    head_count: int
-
-
-def optimise(
-    graph: Graph, backend: Backend, options: BindOptions, training: bool, backward: Backward | None
-) -> Graph:
-    graph = specialise(graph, training)
-    graph = choose_layout(graph)
-    if backward:
-        graph = differentiate(graph, backward.specs, backward.head_count)
-    graph = graph.rewrite(lambda node: node.op.lower(node.inputs) or backend.lower(node))
-    graph = merge_duplicates(graph)
-    # A fused kernel could not say which of its nodes made a NaN.
-    return fuse(graph) if options.fusion and not options.check_nan else graph
 
 
 class Program:
@@ -59,11 +34,12 @@ class Program:
         options: BindOptions,
         training: bool = False,
         backward: Backward | None = None,
-        keep_prepared: bool = False,
     ) -> None:
         graph = optimise(graph, backend, options, training, backward)
         self.backend = backend
-        self.schedule: Schedule = schedule(graph, backward.added if backward else (), keep_prepared)
+        # In training the weights change at every step, so preparing them once saves nothing.
+        hoist = not backward and options._allows("folding")
+        self.schedule: Schedule = schedule(graph, backward.added if backward else (), hoist)
         self.allocation = plan_memory(self.schedule, options.inplace, options.reuse)
         self.arena_spec = TensorSpec((self.allocation.arena_size,), UINT8)
         self.specs = {home: entry.spec for entry, home in self.schedule.homes.items()}
@@ -72,6 +48,14 @@ class Program:
             Step(node, [*map(self._input, node.inputs)], [*map(self._output, node.entries)])
             for node in self.schedule.steps
         ]
+        # The whole tensors that the loop over slices moves a window across, by the window's slot.
+        self._windows: dict[int, Operand] = {}
+        for at in self.schedule.loop:
+            step = self.steps[at]
+            if isinstance(step.node.op, TakeSlice):
+                self.steps[at] = step._replace(inputs=[self._window(*step.inputs, *step.outputs)])
+            elif isinstance(step.node.op, JoinSlices):
+                self.steps[at] = step._replace(outputs=[self._window(*step.outputs, *step.inputs)])
         self.code = backend.compile(self.steps)
         self._warn_of_fallbacks()
 
@@ -81,14 +65,38 @@ class Program:
 
     def new_frame(self, ctx: Context) -> Frame:
         """A frame with the program's private tensors in it, all but the arena."""
-        frame = Frame(len(self.slots) + 1, self.backend.count_threads())
+        frame = Frame(len(self.slots) + len(self._windows) + 1, self.backend.count_threads())
         for home, slot in self.slots.items():
             if home.role in ("prepared", "sparse"):
                 frame.fill(slot, allocate(ctx, self.specs[home]))
         return frame
 
+    def runner(self, span: range, straight: Callable[[range], Runner]) -> Runner:
+        """Run some steps, with the loop if it is among them. `straight` runs steps once each."""
+        loop, slicing = self.schedule.loop, self.schedule.slicing
+        if slicing is None or loop.start not in span:
+            return straight(span)
+        before, after = straight(range(span.start, loop.start)), straight(range(loop.stop, span.stop))
+        body = straight(loop)
+
+        def run(frame: Frame) -> None:
+            before(frame)
+            for start in slicing.starts():
+                for slot, whole in self._windows.items():
+                    offset = whole.offset + start * whole.spec.nbytes // slicing.batch
+                    frame.fill(slot, frame.tensors[whole.slot].view(whole.spec, offset))
+                body(frame)
+            after(frame)
+
+        return run
+
     def homes(self, role: str) -> list[tuple[Home, int]]:
         return [(home, slot) for home, slot in self.slots.items() if home.role == role]
+
+    def _window(self, whole: Operand, part: Operand) -> Operand:
+        slot = len(self.slots) + len(self._windows) + 1
+        self._windows[slot] = whole
+        return Operand(slot, 0, part.spec)
 
     def _input(self, entry: Entry) -> Operand:
         owner = entry.owner

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from minigraph.base import suggest
 from minigraph.executor import Executor
 from minigraph.passes.plan import MemoryPlan
+from minigraph.passes.slices import JoinSlices
 
 
 def as_plan(subject: Executor | MemoryPlan) -> MemoryPlan:
@@ -32,6 +33,8 @@ def assert_not_inplace(subject: Executor | MemoryPlan, *nodes: str) -> None:
         for node in set(nodes).intersection(step.nodes) if step.overwrites else ():
             source = plan.tensors[step.overwrites[0][0]]
             raise AssertionError(f"{node!r} runs in place, over {source.name!r}")
+        for node in set(nodes).intersection(step.absorbed):
+            raise AssertionError(f"{node!r} runs in place, inside the kernel of {step.nodes[0]!r}")
 
 
 def _with_nodes(subject: Executor | MemoryPlan, nodes: tuple[str, ...]) -> MemoryPlan:
@@ -95,6 +98,7 @@ def check_memory_plan(subject: Executor | MemoryPlan) -> None:
 def _lifetimes(plan: MemoryPlan) -> Iterator[tuple[int, tuple[int, int]]]:
     """The first and last step of each value in the arena."""
     flow = plan.to_networkx()
+    loop = [at for at, step in enumerate(plan.steps) if step.runs > 1]
     for number, tensor in enumerate(plan.tensors):
         writers = [at for _, at in flow.predecessors(("tensor", number))]
         readers = [at for _, at in flow.successors(("tensor", number))]
@@ -117,6 +121,10 @@ def _lifetimes(plan: MemoryPlan) -> Iterator[tuple[int, tuple[int, int]]]:
         )
         if tensor.offset is not None:
             span = writers[0], max(readers, default=writers[0])
+            if plan.steps[writers[0]].kernel == JoinSlices.name:  # it fills up as the loop goes round
+                span = loop[0], span[1]
+            elif loop and span[0] < loop[0] <= span[1] < loop[-1]:  # the next slice reads it too
+                span = span[0], loop[-1]
             _require(
                 span == (tensor.first, tensor.last), f"{tensor.name!r} really lives for {span}"
             )

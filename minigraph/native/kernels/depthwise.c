@@ -1,87 +1,111 @@
 /* Convolution with one filter for each channel, and its weights' gradient. The lanes are channels,
- * which a tile across filters could not use. Weights are packed as [tap][channel].
+ * which a tile across filters could not use. Weights are packed as [tap][channel]. There are at
+ * least LANES channels, so the last vector can move back to fit.
  */
-#include "tile.h"
+#include "rows.h"
+#include "taps.h"
+
+enum { PIXELS = 4, VECTORS = 2 }; /* enough sums at once to hide the latency of their additions */
 
 typedef struct {
-    const ITEM *data;
-    i64 weights; /* where its weights start */
-} Tap;
+    ConvolveArgs shape;
+    i64 batch; /* pixels that are in scratch at once */
+    Rows epilogue;
+} DepthwiseArgs;
 
-/* List the taps of an output pixel. Those over the padding read zeros. */
-INLINE i64 list_taps(const ConvolveArgs *args, const ITEM *data, const Pixel *pixel,
-                     const ITEM *zeros, Tap *taps) {
-    const Axis *width = &args->width;
-    i64 count = 0;
-    for (i64 d = 0; d < args->depth.kernel; d++)
-        for (i64 h = 0; h < args->height.kernel; h++) {
-            const i64 row = input_row(args, pixel, d, h), size = row < 0 ? 0 : width->size;
-            i64 x = pixel->x * width->stride - width->pad;
-            for (i64 w = 0; w < width->kernel; w++, x += width->dilation, count++)
-                taps[count] = (Tap){within(x, size) ? data + (row + x) * args->groups : zeros,
-                                    count * args->groups};
-        }
-    return count;
-}
-
-INLINE void filter(const Tap *taps, i64 count, const ITEM *weights, const ITEM *bias, ITEM *output,
-                   i64 c, const int vectors) {
-    Vector sums[MAX_VECTORS];
-    UNROLLED_FOR (int v = 0; v < vectors; v++) sums[v] = (Vector){0};
-    for (const Tap *tap = taps; tap < taps + count; tap++)
+INLINE void filter(const Taps *taps, i64 pixels, i64 first, i64 c, const ITEM *weights, ITEM *sums,
+                   const int rows, const int vectors) {
+    const i64 channels = taps->depth;
+    Vector tile[PIXELS][VECTORS];
+    UNROLLED_FOR (int r = 0; r < rows; r++)
+        UNROLLED_FOR (int v = 0; v < vectors; v++) tile[r][v] = (Vector){0};
+    const ITEM *const *reads = taps->reads + first;
+    for (i64 tap = 0; tap < taps->count; tap++, reads += pixels, weights += channels)
+        UNROLLED_FOR (int r = 0; r < rows; r++)
+            UNROLLED_FOR (int v = 0; v < vectors; v++)
+                tile[r][v] += load(reads[r] + c + v * LANES) * load(weights + c + v * LANES);
+    UNROLLED_FOR (int r = 0; r < rows; r++)
         UNROLLED_FOR (int v = 0; v < vectors; v++)
-            sums[v] += ((const Vector *)(tap->data + c))[v] *
-                       ((const Vector *)(weights + tap->weights + c))[v];
-    UNROLLED_FOR (int v = 0; v < vectors; v++)
-        ((Vector *)(output + c))[v] = sums[v] + ((const Vector *)(bias + c))[v];
+            store(sums + (first + r) * channels + c + v * LANES, tile[r][v]);
 }
 
-/* The operands are the data, the packed weights, the bias or NULL, and the output. There are at
- * least LANES channels, so the last vector can move back to fit. */
-void depthwise(const void *arguments, void *const *operands, i64 chunk, void *scratch) {
-    const ConvolveArgs args = *(const ConvolveArgs *)arguments;
-    const i64 channels = args.groups, first = chunk * args.pixels_per_chunk;
-    ITEM *zeros = memset(scratch, 0, channels * sizeof(ITEM));
-    Tap *taps = (Tap *)(zeros + divide_up(channels, 2) * 2);
-    const ITEM *weights = operands[1], *bias = operands[2] ? operands[2] : zeros;
+INLINE void filter_pixels(const Taps *taps, i64 pixels, i64 first, const ITEM *weights, ITEM *sums,
+                          const int rows) {
+    i64 c = 0;
+    for (; c + VECTORS * LANES <= taps->depth; c += VECTORS * LANES)
+        filter(taps, pixels, first, c, weights, sums, rows, VECTORS);
+    for (; c < taps->depth; c += LANES)
+        filter(taps, pixels, first, least(c, taps->depth - LANES), weights, sums, rows, 1);
+}
 
-    Pixel pixel = pixel_at(&args, first);
-    for (i64 p = first; p < least(first + args.pixels_per_chunk, args.pixels);
-         p++, advance(&args, &pixel)) {
-        const i64 count = list_taps(&args, operands[0], &pixel, zeros, taps);
-        ITEM *output = (ITEM *)operands[3] + p * channels;
-        i64 c = 0;
-        for (; c + MAX_VECTORS * LANES <= channels; c += MAX_VECTORS * LANES)
-            filter(taps, count, weights, bias, output, c, MAX_VECTORS);
-        for (; c < channels; c += LANES)
-            filter(taps, count, weights, bias, output, least(c, channels - LANES), 1);
+/* The operands are the data, the packed weights, and the epilogue's. */
+void depthwise(const void *arguments, void *const *operands, i64 chunk, void *scratch) {
+    const DepthwiseArgs *own = arguments;
+    const ConvolveArgs *args = &own->shape;
+    const Span pixels = take_span(&chunk, args->pixels, args->pixels_per_chunk);
+    ITEM *sums = carve(&scratch, own->batch * args->groups, sizeof(ITEM));
+    const Taps taps = new_taps(args, 1, own->batch, args->groups, &scratch);
+
+    for (i64 done = 0; done < pixels.count; done += own->batch) {
+        const i64 first = pixels.first + done, count = least(own->batch, pixels.count - done);
+        point(&taps, operands[0], first, count);
+        i64 p = 0;
+        for (; p + PIXELS <= count; p += PIXELS)
+            filter_pixels(&taps, count, p, operands[1], sums, PIXELS);
+        for (; p < count; p++) filter_pixels(&taps, count, p, operands[1], sums, 1);
+        finish(&own->epilogue, sums, args->groups, operands + 2,
+               (Box){first, count, 0, args->groups});
     }
+}
+
+/* Add to the totals of `rows` taps, which start at `tap`, and of some vectors of channels. */
+INLINE void correlate(const Taps *taps, i64 pixels, i64 tap, i64 c, const ITEM *head, ITEM *totals,
+                      i64 pitch, const int rows, const int vectors) {
+    const i64 channels = taps->depth, at = least(c, channels - LANES);
+    Vector tile[PIXELS][VECTORS];
+    UNROLLED_FOR (int r = 0; r < rows; r++)
+        UNROLLED_FOR (int v = 0; v < vectors; v++) tile[r][v] = (Vector){0};
+    const ITEM *const *reads = taps->reads + tap * pixels;
+    for (i64 p = 0; p < pixels; p++, head += channels)
+        UNROLLED_FOR (int r = 0; r < rows; r++)
+            UNROLLED_FOR (int v = 0; v < vectors; v++)
+                tile[r][v] += load(reads[r * pixels + p] + at + v * LANES) * load(head + at + v * LANES);
+    UNROLLED_FOR (int r = 0; r < rows; r++)
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+            *(Vector *)(totals + (tap + r) * pitch + c + v * LANES) += tile[r][v];
+}
+
+INLINE void correlate_taps(const Taps *taps, i64 pixels, i64 c, const ITEM *head, ITEM *totals,
+                           i64 pitch, const int vectors) {
+    i64 tap = 0;
+    for (; tap + 3 <= taps->count; tap += 3)
+        correlate(taps, pixels, tap, c, head, totals, pitch, 3, vectors);
+    for (; tap < taps->count; tap++) correlate(taps, pixels, tap, c, head, totals, pitch, 1, vectors);
 }
 
 /* The operands are the data, the output's gradient, and the result: (parts, channels, taps). */
-void depthwise_weight(const void *arguments, void *const *operands, i64 part, void *scratch) {
-    const ConvolveArgs args = *(const ConvolveArgs *)arguments;
-    const i64 count = args.depth.kernel * args.height.kernel * args.width.kernel;
-    const i64 channels = args.groups, first = part * args.pixels_per_chunk;
-    ITEM *totals = memset(scratch, 0, (count + 1) * channels * sizeof(ITEM));
-    const ITEM *zeros = totals + count * channels;
-    Tap *taps = (Tap *)(totals + divide_up((count + 1) * channels, 2) * 2);
+void depthwise_weight(const void *arguments, void *const *operands, i64 chunk, void *scratch) {
+    const DepthwiseArgs *own = arguments;
+    const ConvolveArgs *args = &own->shape;
+    const i64 channels = args->groups, size = count_taps(args), pitch = odd_pitch(channels);
+    ITEM *result = (ITEM *)operands[2] + chunk * channels * size;
+    const Span pixels = take_span(&chunk, args->pixels, args->pixels_per_chunk);
+    ITEM *totals = carve(&scratch, size * pitch, sizeof(ITEM));
+    const Taps taps = new_taps(args, 1, own->batch, channels, &scratch);
+    memset(totals, 0, size * pitch * sizeof(ITEM));
 
-    Pixel pixel = pixel_at(&args, first);
-    for (i64 p = first; p < least(first + args.pixels_per_chunk, args.pixels);
-         p++, advance(&args, &pixel)) {
-        list_taps(&args, operands[0], &pixel, zeros, taps);
-        const ITEM *head = (const ITEM *)operands[1] + p * channels;
-        for (const Tap *tap = taps; tap < taps + count; tap++) {
-            ITEM *total = totals + tap->weights;
-            const ITEM *data = tap->data;
-            i64 c = 0;
-            for (; c + LANES <= channels; c += LANES)
-                *(Vector *)(total + c) += *(const Vector *)(data + c) * *(const Vector *)(head + c);
-            for (; c < channels; c++) total[c] += data[c] * head[c];
-        }
+    for (i64 done = 0; done < pixels.count; done += own->batch) {
+        const i64 first = pixels.first + done, count = least(own->batch, pixels.count - done);
+        const ITEM *head = (const ITEM *)operands[1] + first * channels;
+        point(&taps, operands[0], first, count);
+        i64 c = 0;
+        for (; c + VECTORS * LANES <= channels; c += VECTORS * LANES)
+            correlate_taps(&taps, count, c, head, totals, pitch, VECTORS);
+        for (; c < channels; c += LANES) correlate_taps(&taps, count, c, head, totals, pitch, 1);
     }
-    ITEM *result = (ITEM *)operands[2] + part * channels * count;
+    /* A last vector that moved back has its totals where it would have been. */
+    const i64 whole = channels / LANES * LANES, moved = whole + LANES - channels;
     for (i64 c = 0; c < channels; c++)
-        for (i64 tap = 0; tap < count; tap++) result[c * count + tap] = totals[tap * channels + c];
+        for (i64 tap = 0; tap < size; tap++)
+            result[c * size + tap] = totals[tap * pitch + (c < whole ? c : c + moved)];
 }

@@ -4,11 +4,11 @@
 
 #include "kernel.h"
 
-enum { LINE = 64, PREFETCH_DISTANCE = 2048 };
+enum { PREFETCH_DISTANCE = 2048 };
 
 /* Asking for an address outside any buffer is harmless. */
 INLINE void prefetch_ahead(const void *from, i64 bytes) {
-    for (i64 at = 0; at < bytes; at += LINE)
+    for (i64 at = 0; at < bytes; at += CACHE_LINE)
         __builtin_prefetch((const void *)((uintptr_t)from + PREFETCH_DISTANCE + at));
 }
 
@@ -33,10 +33,10 @@ INLINE void stream_vector(void *to, const void *from) {
 
 /* memcpy, past the cache for whole lines. */
 INLINE void stream(char *to, const char *from, i64 bytes) {
-    i64 at = least(-(uintptr_t)to % LINE, bytes);
+    i64 at = least(-(uintptr_t)to % CACHE_LINE, bytes);
     if (at) memcpy(to, from, at);
-    for (; at + LINE <= bytes; at += LINE)
-        UNROLLED_FOR (int part = 0; part < LINE; part += VECTOR_BYTES)
+    for (; at + CACHE_LINE <= bytes; at += CACHE_LINE)
+        UNROLLED_FOR (int part = 0; part < CACHE_LINE; part += VECTOR_BYTES)
             stream_vector(to + at + part, from + at + part);
     if (at < bytes) memcpy(to + at, from + at, bytes - at);
 }

@@ -1,17 +1,72 @@
-/* The register tile of the contraction kernels. Define ITEM (f32 or f64). */
+/* What the contraction kernels share: vectors, and the product that multiply.c works out.
+ * Define ITEM (f32 or f64). */
+#ifndef MINIGRAPH_TILE_H
+#define MINIGRAPH_TILE_H
+
 #include "kernel.h"
 #include "convolution.h"
 
 typedef ITEM Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(ITEM)), may_alias));
-enum { LANES = VECTOR_BYTES / sizeof(ITEM), MAX_VECTORS = 4, MAX_ROWS = 12 };
 
-/* The rows in a tile of so many vectors of filters: what the registers have room for. */
-#define ROWS(vectors) ((vectors) == 1 ? MAX_ROWS : VECTOR_REGISTERS * 3 / 4 / (vectors))
+enum {
+    LANES = VECTOR_BYTES / sizeof(ITEM),
+    LINE_ITEMS = CACHE_LINE / sizeof(ITEM),
+    /* A tile of sums takes three quarters of the registers. */
+    TILE_ROWS = 6,
+    TILE_VECTORS = VECTOR_REGISTERS / 8,
+};
 
-/* Expand CALL(n), with n the constant that `vectors` equals. */
-#if VECTOR_REGISTERS == 32
-#define WITH_CONSTANT(vectors, CALL) \
-    ((vectors) == 1 ? CALL(1) : (vectors) == 2 ? CALL(2) : (vectors) == 3 ? CALL(3) : CALL(4))
-#else
-#define WITH_CONSTANT(vectors, CALL) ((vectors) == 1 ? CALL(1) : CALL(2))
+typedef enum {
+    START,  /* overwrite the sums */
+    RESUME, /* go on from them, as if the two products were one */
+    ADD,    /* sum apart and then add, which loses less over a long run */
+} Mode;
+
+/* Memory to fetch meanwhile. Each of the first `tiles` tiles asks for one address a step. */
+typedef struct {
+    const void *start;
+    i64 step_bytes, tile_bytes, tiles;
+} Ahead;
+
+/* sums[r][:] = the sum over taps t and steps k of
+ *     rows[t * count + r][skip + k * step] * panel[t * depth + k][:]
+ * The panel and the sums are up to TILE_VECTORS wide. Pitches count items. */
+typedef struct {
+    const ITEM *const *rows;
+    i64 count, taps, skip, depth, step;
+    const ITEM *panel;
+    i64 panel_pitch, vectors;
+    ITEM *sums;
+    i64 sums_pitch;
+    Mode mode;
+    Ahead ahead;
+} Product;
+
+typedef void Multiply(const Product *product);
+
+INLINE Vector load(const ITEM *from) { return *(const Vector *)from; }
+INLINE void store(ITEM *to, Vector vector) { *(Vector *)to = vector; }
+
+/* The last vector moves back to fit. */
+INLINE void copy_items(ITEM *to, const ITEM *from, i64 count) {
+    if (count < LANES) {
+        memcpy(to, from, count * sizeof *to);
+        return;
+    }
+    for (i64 i = 0; i < count; i += LANES) {
+        const i64 at = least(i, count - LANES);
+        store(to + at, load(from + at));
+    }
+}
+
+/* A pitch of an odd number of cache lines, so that rows do not compete for the same sets. */
+INLINE i64 odd_pitch(i64 items) { return (divide_up(items, LINE_ITEMS) | 1) * LINE_ITEMS; }
+
+/* Fetch a dense run, a share in each tile of a product. */
+INLINE Ahead spread_over(const Product *product, const void *start, i64 bytes) {
+    const i64 steps = product->taps * product->depth, tiles = divide_up(product->count, TILE_ROWS);
+    const i64 step_bytes = least(divide_up(bytes, steps * tiles), CACHE_LINE);
+    return (Ahead){start, step_bytes, step_bytes * steps, tiles};
+}
+
 #endif

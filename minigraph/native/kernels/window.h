@@ -35,7 +35,7 @@ INLINE Real averaged_area(const WindowArgs *args, i64 z, i64 y) {
 /* A copy of the arguments, which the compiler knows that no store changes. */
 INLINE WindowArgs read_args(const void *block, const void *result) {
     WindowArgs args = *(const WindowArgs *)block;
-    if (args.store == STREAM && (uintptr_t)result % LINE) args.store = WRITE;
+    if (args.store == STREAM && (uintptr_t)result % CACHE_LINE) args.store = WRITE;
     return args;
 }
 

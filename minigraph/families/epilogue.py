@@ -1,0 +1,105 @@
+"""Maps that run inside another kernel, on data that it has in cache: epilogues and column sums.
+
+Both see a tensor as rows of its last axis.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from minigraph.families.contraction import Contraction
+from minigraph.families.map import Map
+from minigraph.families.sweep import count_taps
+from minigraph.graph.node import Node
+from minigraph.graph.op import Op
+from minigraph.graph.spec import TensorSpec, divide_up, with_size
+
+# A contraction's own inputs are its data and its weights.
+FACTORS = 2
+
+
+def runs_by_rows(node: Node) -> bool:
+    """Whether it is a map whose inputs each have a value for every element, or for every column."""
+    op = node.op
+    if not isinstance(op, Map) or not op.shape or op.formula.reads_index:
+        return False
+    sizes = math.prod(op.shape), op.shape[-1]
+    return all(spec.stype == "default" for spec in node.specs) and all(
+        entry.shape[-1:] == op.shape[-1:] and entry.spec.size in sizes for entry in node.inputs
+    )
+
+
+class Place(NamedTuple):
+    """Some of the columns of a wider tensor. If that is `begun`, it is the node's last input."""
+
+    columns: int
+    first: int
+    begun: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finished(Contraction):
+    """A convolution whose sums are the first input of `epilogue`, and are never stored."""
+
+    epilogue: Map
+    place: Place | None = None
+
+    def output_names(self) -> Sequence[str]:
+        return self.epilogue.output_names()
+
+    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
+        specs = self.epilogue.result_specs(())
+        if self.place is None:
+            return specs
+        return [spec._replace(shape=with_size(spec.shape, -1, self.place.columns)) for spec in specs]
+
+    def inplace(self) -> Sequence[tuple[int, int]]:
+        pairs = [(i + FACTORS - 1, o) for i, o in self.epilogue.inplace() if i]
+        if self.place is None:
+            return pairs
+        return [(FACTORS + len(pairs), 0)] if self.place.begun else []
+
+    def needs_output(self, position: int) -> bool:
+        return True
+
+    def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
+        """Those of a direct convolution, however it is worked out."""
+        each = 2 * inputs[0].shape[-1] // self.groups * count_taps(self.sweep)
+        sums = self.epilogue.result_specs(())
+        return sums[0].size * each + self.epilogue.flops(inputs, sums)
+
+
+@dataclass(frozen=True)
+class ColumnSums(Op):
+    """A map whose last `summed` results are reduced, as `Reduce("sum", span)` would its rows."""
+
+    accumulates = False
+
+    map: Map
+    summed: int
+    span: int
+
+    @property
+    def stored(self) -> int:
+        return len(self.map.formula.results) - self.summed
+
+    def output_names(self) -> Sequence[str]:
+        return self.map.output_names()
+
+    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
+        specs, (*leading, columns) = self.map.result_specs(inputs), self.map.shape
+        shape = (1, divide_up(math.prod(leading), self.span), columns)
+        return [*specs[: self.stored], *(s._replace(shape=shape) for s in specs[self.stored :])]
+
+    def inplace(self) -> Sequence[tuple[int, int]]:
+        return [(i, o) for i, o in self.map.inplace() if o < self.stored]
+
+    def needs_output(self, position: int) -> bool:
+        return True
+
+    def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
+        specs = self.map.result_specs(inputs)
+        return self.map.flops(inputs, specs) + self.summed * specs[0].size

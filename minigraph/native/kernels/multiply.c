@@ -1,0 +1,76 @@
+/* The inner loop of every dense contraction: a tile of sums that stays in registers. */
+#include "tile.h"
+
+INLINE void tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_step, const int rows,
+                 const int vectors) {
+    Vector sums[TILE_ROWS][TILE_VECTORS];
+    ITEM *const stored = product->sums + first * product->sums_pitch;
+    const i64 sums_pitch = product->sums_pitch;
+    UNROLLED_FOR (int r = 0; r < rows; r++)
+        UNROLLED_FOR (int v = 0; v < vectors; v++) sums[r][v] = (Vector){0};
+    if (product->mode == RESUME)
+        UNROLLED_FOR (int r = 0; r < rows; r++)
+            UNROLLED_FOR (int v = 0; v < vectors; v++)
+                sums[r][v] = load(stored + r * sums_pitch + v * LANES);
+
+    const ITEM *panel = product->panel;
+    const i64 pitch = product->panel_pitch, step = product->step;
+    const i64 end = product->skip + product->depth * step;
+    i64 tap = 0;
+    do {
+        const ITEM *reads[TILE_ROWS];
+        UNROLLED_FOR (int r = 0; r < rows; r++)
+            reads[r] = product->rows[tap * product->count + first + r];
+        i64 k = product->skip;
+        do {
+            Vector across[TILE_VECTORS];
+            UNROLLED_FOR (int v = 0; v < vectors; v++) across[v] = load(panel + v * LANES);
+            __builtin_prefetch((const void *)ahead, 0, 2);
+            UNROLLED_FOR (int r = 0; r < rows; r++)
+                UNROLLED_FOR (int v = 0; v < vectors; v++) sums[r][v] += across[v] * reads[r][k];
+            panel += pitch, ahead += ahead_step;
+        } while ((k += step) != end);
+    } while (++tap < product->taps);
+
+    if (product->mode == ADD)
+        UNROLLED_FOR (int r = 0; r < rows; r++)
+            UNROLLED_FOR (int v = 0; v < vectors; v++)
+                sums[r][v] += load(stored + r * sums_pitch + v * LANES);
+    UNROLLED_FOR (int r = 0; r < rows; r++)
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+            store(stored + r * sums_pitch + v * LANES, sums[r][v]);
+}
+
+/* Each size is a function of its own, so that all the registers are its own too. */
+typedef void Tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_step);
+
+#define DEFINE_TILE(rows, vectors)                                                          \
+    static void tile_##rows##_##vectors(const Product *product, i64 first, uintptr_t ahead, \
+                                        i64 ahead_step) {                                   \
+        tile(product, first, ahead, ahead_step, rows, vectors);                             \
+    }
+#define LIST_TILE(rows, vectors) [vectors - 1][rows - 1] = tile_##rows##_##vectors,
+#define EACH_HEIGHT(DO, n) DO(1, n) DO(2, n) DO(3, n) DO(4, n) DO(5, n) DO(6, n)
+#if VECTOR_REGISTERS == 32
+#define EACH_SIZE(DO) EACH_HEIGHT(DO, 1) EACH_HEIGHT(DO, 2) EACH_HEIGHT(DO, 3) EACH_HEIGHT(DO, 4)
+#else
+#define EACH_SIZE(DO) EACH_HEIGHT(DO, 1) EACH_HEIGHT(DO, 2)
+#endif
+
+EACH_SIZE(DEFINE_TILE)
+static Tile *const TILES[TILE_VECTORS][TILE_ROWS] = {EACH_SIZE(LIST_TILE)};
+
+void multiply(const Product *product) {
+    const Ahead *ahead = &product->ahead;
+    for (i64 first = 0, number = 0, rows; first < product->count; first += rows, number++) {
+        /* The last tiles share their rows evenly: a low one waits on its own additions. */
+        const i64 left = product->count - first;
+        rows = left <= TILE_ROWS ? left : left <= 2 * TILE_ROWS ? (left + 1) / 2 : TILE_ROWS;
+        Tile *run = TILES[product->vectors - 1][rows - 1];
+        if (number < ahead->tiles)
+            run(product, first, (uintptr_t)ahead->start + number * ahead->tile_bytes,
+                ahead->step_bytes);
+        else
+            run(product, first, (uintptr_t)product, 0);
+    }
+}

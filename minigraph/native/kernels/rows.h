@@ -1,0 +1,42 @@
+/* Calling a generated formula on a block of rows. An operand has a pitch, which is 0 if it holds
+ * one value for each column. */
+#ifndef MINIGRAPH_ROWS_H
+#define MINIGRAPH_ROWS_H
+
+#include "kernel.h"
+
+enum { MAX_ROW_OPERANDS = 16 };
+
+typedef void RowFormula(i64 rows, i64 columns, void *const *operands, const i64 *pitches,
+                        const f64 *constants);
+
+/* This ends a kernel's arguments, and the formula's constants follow it. */
+typedef struct {
+    i64 formula, count;
+    i64 item_bytes[MAX_ROW_OPERANDS], pitches[MAX_ROW_OPERANDS];
+} Rows;
+
+typedef struct {
+    i64 row, rows, column, columns;
+} Box;
+
+INLINE char *corner(const Rows *rows, i64 number, void *operand, Box box) {
+    return (char *)operand + (box.row * rows->pitches[number] + box.column) * rows->item_bytes[number];
+}
+
+INLINE void run_formula(const Rows *rows, Box box, void *const *starts, const i64 *pitches) {
+    ((RowFormula *)(intptr_t)rows->formula)(box.rows, box.columns, starts, pitches,
+                                            (const f64 *)(rows + 1));
+}
+
+/* Run an epilogue. Its first input is the sums, which lie in scratch; `operands` are the others. */
+static inline void finish(const Rows *rows, void *sums, i64 pitch, void *const *operands, Box box) {
+    void *starts[MAX_ROW_OPERANDS];
+    i64 pitches[MAX_ROW_OPERANDS];
+    starts[0] = sums, pitches[0] = pitch;
+    for (i64 n = 1; n < rows->count; n++)
+        starts[n] = corner(rows, n, operands[n - 1], box), pitches[n] = rows->pitches[n];
+    run_formula(rows, box, starts, pitches);
+}
+
+#endif

@@ -1,0 +1,112 @@
+/* 3x3 convolution at stride 1, by Winograd's method.
+ *
+ * A chunk is a run of tiles by a run of blocks of filters. Weights are packed as
+ * [block][channel][tap][filter], and transformed here: stored so, they would take four times the
+ * memory, and deep layers would wait on it.
+ */
+#include "rows.h"
+#include "winograd.h"
+
+typedef struct {
+    ConvolveArgs shape; /* its pixels count tiles */
+    i64 multiply, blocks_per_chunk, panel_steps;
+    Rows epilogue;
+} WinogradArgs;
+
+/* One row of the points of some channels' weights, as a panel for each. */
+INLINE void transform_weights(const ITEM *weights, i64 channels, i64 width, ITEM *panels, i64 pitch,
+                              const int row) {
+    for (i64 c = 0; c < channels; c++, weights += 9 * width, panels += width)
+        for (i64 f = 0; f < width; f += LANES) {
+            Vector across[3], points[SIDE];
+            UNROLLED_FOR (int j = 0; j < 3; j++) {
+                Vector down[3];
+                UNROLLED_FOR (int i = 0; i < 3; i++) down[i] = load(weights + (i * 3 + j) * width + f);
+                weights_to_points(down, points);
+                across[j] = points[row];
+            }
+            weights_to_points(across, points);
+            UNROLLED_FOR (int j = 0; j < SIDE; j++) store(panels + j * pitch + f, points[j]);
+        }
+}
+
+/* Multiply the data by one block of weights, at every point. */
+static void multiply_block(const WinogradArgs *own, Product product, const ITEM *weights,
+                           Planes data, Planes sums, ITEM *panels) {
+    const i64 channels = own->shape.channels, width = product.panel_pitch;
+    const i64 depth = divide_up(channels, divide_up(channels, own->panel_steps));
+    const i64 pitch = odd_pitch(depth * width);
+    for (i64 c = 0; c < channels; c += depth) {
+        product.depth = least(depth, channels - c);
+        product.mode = c ? ADD : START;
+        const ITEM *own_weights = weights + c * 9 * width;
+        const ITEM *next = own_weights + product.depth * 9 * width;
+        const i64 share = depth * 9 * width * sizeof(ITEM) / POINTS;
+        product.ahead = spread_over(&product, NULL, share);
+        UNROLLED_FOR (int row = 0; row < SIDE; row++) {
+            transform_weights(own_weights, product.depth, width, panels, pitch, row);
+            for (i64 j = 0, point = row * SIDE; j < SIDE; j++, point++) {
+                product.skip = point * data.point_pitch + c;
+                product.panel = panels + j * pitch;
+                product.sums = sums.start + point * sums.point_pitch;
+                product.ahead.start = (const void *)((uintptr_t)next + point * share);
+                ((Multiply *)(intptr_t)own->multiply)(&product);
+            }
+        }
+    }
+}
+
+/* Turn sums into outputs, and finish them, for as many tiles at a time as lie in one row. */
+static void finish_block(const WinogradArgs *own, Span tiles, Span filters, Planes sums,
+                         ITEM *staged, void *const *operands) {
+    const i64 height = own->shape.height.outputs, length = own->shape.width.outputs;
+    const i64 width = sums.tile_pitch;
+    for (i64 done = 0, count; done < tiles.count; done += count) {
+        const Pixel at = tile_at(&own->shape, tiles.first + done);
+        count = least(tiles.count - done, divide_up(length - at.x, OUTPUTS));
+        const i64 pitch = count * OUTPUTS * width;
+        for (i64 t = 0; t < count; t++)
+            for (i64 f = 0; f < filters.count; f += LANES) {
+                const ITEM *sum = sums.start + (done + t) * width + f;
+                ITEM *to = staged + t * OUTPUTS * width + f;
+                BOTH_WAYS(points_to_outputs, SIDE, OUTPUTS,
+                          load(sum + (i * SIDE + j) * sums.point_pitch),
+                          store(to + i * pitch + j * width, value));
+            }
+        for (i64 i = 0; i < least(OUTPUTS, height - at.y); i++) {
+            const i64 first = (at.image * height + at.y + i) * length + at.x;
+            const Box box = {first, least(count * OUTPUTS, length - at.x), filters.first,
+                             filters.count};
+            finish(&own->epilogue, staged + i * pitch, width, operands, box);
+        }
+    }
+}
+
+/* The operands are the data, the packed weights, and the epilogue's. */
+void winograd(const void *arguments, void *const *operands, i64 chunk, void *scratch) {
+    const WinogradArgs *own = arguments;
+    const ConvolveArgs *args = &own->shape;
+    const i64 channels = args->channels, width = args->vectors * LANES;
+    const Span filters = take_span(&chunk, args->filters, own->blocks_per_chunk * width);
+    const Span tiles = take_span(&chunk, args->pixels, args->pixels_per_chunk);
+
+    const Planes data = new_planes(tiles.count, odd_pitch(channels), &scratch);
+    const Planes sums = new_planes(tiles.count, width, &scratch);
+    ITEM *panels = carve(&scratch, SIDE * odd_pitch(own->panel_steps * width), sizeof(ITEM));
+    ITEM *staged = carve(&scratch, tiles.count * OUTPUTS * OUTPUTS * width, sizeof(ITEM));
+    const ITEM **rows = carve(&scratch, tiles.count, sizeof *rows);
+    for (i64 t = 0; t < tiles.count; t++) rows[t] = data.start + t * data.tile_pitch;
+
+    const Images images = {operands[0],      new_zeros(channels, &scratch), args->height.size,
+                           args->width.size, channels,                      channels};
+    transform_data(args, images, tiles, data);
+    Product product = {.rows = rows, .count = tiles.count, .taps = 1, .step = 1};
+    product.panel_pitch = product.sums_pitch = width;
+    for (i64 done = 0; done < filters.count; done += width) {
+        const Span block = {filters.first + done, least(width, filters.count - done)};
+        product.vectors = divide_up(block.count, LANES);
+        const ITEM *weights = (const ITEM *)operands[1] + block.first * channels * 9;
+        multiply_block(own, product, weights, data, sums, panels);
+        finish_block(own, tiles, block, sums, staged, operands + 2);
+    }
+}

@@ -1,0 +1,66 @@
+"""What tiles and chunks are chosen from: the registers, the caches and the cores."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from minigraph.base import DType, MXNetError
+from minigraph.graph.spec import divide_up
+
+TILE_ROWS = 6  # as in tile.h
+_USUAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 16 << 20}
+
+
+class Processor(NamedTuple):
+    """Sizes are in bytes. The first two caches are each core's own."""
+
+    registers: int
+    vector_bytes: int
+    first_cache: int
+    second_cache: int
+    last_cache: int
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // dtype.itemsize
+
+    def tile_vectors(self, columns: int, dtype: DType) -> int:
+        """How wide a register tile is: as wide as may be, but even, so that none is narrow."""
+        needed = divide_up(columns, self.lanes(dtype))
+        return divide_up(needed, divide_up(needed, self.registers // 8))
+
+
+def cache_sizes() -> list[int]:
+    sizes = dict(_USUAL_CACHES)
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        try:
+            kind, level, size = ((folder / n).read_text().strip() for n in ("type", "level", "size"))
+            if kind != "Instruction" and int(level) in sizes:
+                sizes[int(level)] = max(int(size.removesuffix("K")), 16) << 10
+        except (OSError, ValueError):
+            continue
+    return list(sizes.values())
+
+
+def count_threads() -> int:
+    if text := os.environ.get("MINIGRAPH_NUM_THREADS"):
+        if not text.strip().isdecimal() or int(text) < 1:
+            raise MXNetError(f"MINIGRAPH_NUM_THREADS must be a positive integer, not {text!r}")
+        return int(text)
+    return _default_threads()
+
+
+@functools.cache
+def _default_threads() -> int:
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if outermost.isdecimal() and int(outermost):
+        return int(outermost)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    try:  # a container may be given less time than the cores that it sees
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):
+        return cores or 1
+    return min(cores or 1, math.ceil(quota / period))

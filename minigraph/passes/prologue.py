@@ -1,0 +1,57 @@
+"""Find the steps that need not run at every call: packing weights, and folding constants."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from minigraph.graph.graph import Graph
+from minigraph.graph.node import Entry, Node
+
+
+def find_prologue(graph: Graph, steps: Sequence[Node], bound: Mapping[Entry, str]) -> list[list[Node]]:
+    """Groups of `steps` that share nothing, so that a write to an input reruns only its own.
+
+    `bound` gives the role of each entry that lives outside the arena.
+    """
+    data = graph.data()
+    steady: set[Node] = set()
+    constant: set[Node] = set()
+    wanted = []
+    for node in graph.nodes:
+        roles = {bound[entry] for entry in node.entries if entry in bound}
+        sources = {entry.node for entry in node.inputs}
+        if node.is_variable:
+            if roles == {"input"} and Entry(node) != data:
+                steady.add(node)
+        elif not roles and node.op.pure and sources <= steady:
+            steady.add(node)
+            if sources <= constant:
+                constant.add(node)
+            if node.op.prepares:
+                wanted.append(Entry(node))
+        else:  # what it reads is worth keeping if that is constant, or has a value for each channel
+            wanted += [
+                entry
+                for entry in node.inputs
+                if entry.node in constant or (entry.node in steady and entry.spec.is_vector)
+            ]
+    chosen = graph.needed_by(wanted)
+    return _connected([node for node in steps if node in chosen])
+
+
+def _connected(steps: Sequence[Node]) -> list[list[Node]]:
+    leaders = {node: node for node in steps}
+
+    def leader(node: Node) -> Node:
+        while leaders[node] is not node:
+            leaders[node] = node = leaders[leaders[node]]
+        return node
+
+    for node in steps:
+        for entry in node.inputs:
+            if entry.owner.node in leaders:
+                leaders[leader(node)] = leader(entry.owner.node)
+    groups: dict[Node, list[Node]] = {}
+    for node in steps:
+        groups.setdefault(leader(node), []).append(node)
+    return list(groups.values())
