@@ -13,11 +13,11 @@ x = mx.sym.Variable("x")
 LAYOUTS = {1: ["NCW", "NWC"], 2: ["NCHW", "NHWC"], 3: ["NCDHW", "NDHWC"]}
 
 
-def on_both(net, values, grad_req="write"):
+def on_both(net, values, grad_req="write", **switches):
     results = []
     for backend in "native", "numpy":
         with environment("MINIGRAPH_CPU", backend):
-            results.append(train_step(bind(net, values, grad_req, poison=True)))
+            results.append(train_step(bind(net, values, grad_req, poison=True, **switches)))
     return results
 
 
@@ -108,10 +108,67 @@ def whole_numbers(shapes, dtype):
 @given(convolutions(), st.sampled_from(["float32", "float64"]))
 def test_convolution_and_its_gradients(convolution, dtype):
     net, shapes = convolution
-    native, numpy = on_both(net, whole_numbers(shapes, dtype))
+    native, numpy = on_both(net, whole_numbers(shapes, dtype), disable=["winograd"])
     np.testing.assert_array_equal(native[0], numpy[0])
     for found, wanted in zip(native[1:], numpy[1:], strict=True):
         np.testing.assert_allclose(found, wanted, 0, 64 * np.finfo(dtype).eps * abs(wanted).max())
+
+
+@pytest.fixture
+def always_winograd(monkeypatch):
+    monkeypatch.setattr("minigraph.native.lowering._winograd_pays", lambda *_: True)
+
+
+@pytest.mark.parametrize(
+    "shape, filters, pad",
+    [
+        ((1, 16, 3, 3), 16, (0, 0)),
+        ((2, 37, 9, 14), 21, (1, 0)),
+        ((3, 48, 7, 7), 80, (1, 1)),
+        ((1, 32, 5, 301), 32, (2, 3)),
+        ((9, 272, 13, 10), 144, (1, 1)),  # several chunks, panels and batches
+    ],
+)
+def test_winograd_and_its_gradients(shape, filters, pad, always_winograd):
+    net = mx.sym.Convolution(x, kernel=(3, 3), pad=pad, num_filter=filters)
+    shapes = dict(zip(net.list_arguments(), net.infer_shape(x=shape)[0], strict=True))
+    with environment("MINIGRAPH_CPU", "native"):
+        assert "Winograd" in net.simple_bind(mx.cpu(), x=shape).debug_str()
+    for found, wanted in zip(*on_both(net, whole_numbers(shapes, "float32")), strict=True):
+        np.testing.assert_allclose(found, wanted, 0, 64 * np.finfo("f4").eps * abs(wanted).max())
+
+
+@pytest.mark.parametrize("channels, side", [(64, 28), (256, 14)])
+def test_winograd_errs_at_most_four_times_as_much(channels, side, always_winograd, monkeypatch):
+    monkeypatch.setenv("MINIGRAPH_CPU", "native")
+    net = mx.sym.Convolution(x, kernel=(3, 3), pad=(1, 1), num_filter=channels, no_bias=True)
+    shapes = zip(net.list_arguments(), net.infer_shape(x=(4, channels, side, side))[0], strict=True)
+    values = {name: np.random.randn(*shape).astype("f4") for name, shape in shapes}
+    exact = train_step(bind(net, {name: each.astype("f8") for name, each in values.items()}))
+    winograd, direct = (bind(net, values, disable=names) for names in ((), ["winograd"]))
+    assert winograd.debug_str().count(": Winograd") == 3 and "Winograd" not in direct.debug_str()
+    for fast, plain, wanted in zip(train_step(winograd), train_step(direct), exact, strict=True):
+        assert np.linalg.norm(fast - wanted) <= 4 * np.linalg.norm(plain - wanted)
+
+
+@pytest.mark.parametrize("shape", [(700, 3), (5, 70), (1100, 300), (2, 2049)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_sums_inside_a_map_have_the_bits_of_sums_apart(shape, dtype, monkeypatch):
+    monkeypatch.setenv("MINIGRAPH_CPU", "native")
+    net = mx.sym.sum(mx.sym.square(mx.sym.broadcast_sub(x, mx.sym.Variable("y"))), axis=0)
+    values = {"x": np.random.randn(*shape).astype(dtype), "y": np.ones(shape[1], dtype)}
+    fused, apart = (bind(net, values, disable=names) for names in ((), ["sums"]))
+    assert "ColumnSums" in fused.debug_str() and "ColumnSums" not in apart.debug_str()
+    assert_same_bits(train_step(fused), train_step(apart))
+
+
+@pytest.mark.parametrize("shape, axis", [((5,), 0), ((7, 300), 0), ((3, 9, 2), 1)])
+def test_gathers_clip_wild_positions(shape, axis):
+    positions = np.array([0, -1, 4, 4, shape[axis], 1e18, -1e18, np.nan, np.inf])
+    net = mx.sym.take(x, mx.sym.Variable("at"), axis=axis)
+    native, numpy = on_both(net, {"x": np.random.randn(*shape), "at": positions})
+    for found, wanted in zip(native, numpy, strict=True):
+        np.testing.assert_allclose(found, wanted, 1e-14)
 
 
 @given(st.lists(st.sampled_from([1, 2, 3, 16, 17, 70]), min_size=1, max_size=3), st.data())

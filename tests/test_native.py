@@ -31,9 +31,9 @@ for dtype in "float16", "float32", "float64":
     for net in nets:
         for result in train_step(bind(net, {"x": with_specials((2, 5, 9, 83), dtype, 0.02)})):
             digest.update(np.where(np.isnan(result), np.nan, result).tobytes())
-for filters in 3, 70:
-    net = S.Convolution(x, kernel=(3, 3), pad=(1, 0), num_filter=filters)
-    shapes = dict(zip(net.list_arguments(), net.infer_shape(x=(2, 20, 9, 17))[0]))
+for channels, filters, groups in (3, 70, 1), (20, 3, 1), (48, 80, 1), (70, 70, 70):
+    net = S.Convolution(x, kernel=(3, 3), pad=(1, 0), num_filter=filters, num_group=groups)
+    shapes = dict(zip(net.list_arguments(), net.infer_shape(x=(2, channels, 9, 17))[0]))
     for found, wanted in zip(*on_both(net, whole_numbers(shapes, "float32"))):
         np.testing.assert_allclose(found, wanted, 0, 1e-5 * abs(wanted).max())
 print(digest.hexdigest())
@@ -51,6 +51,7 @@ def usual_fingerprint():
         "clang",
         pytest.param("gcc -mno-avx512f", marks=on_x86),
         pytest.param("gcc -march=x86-64", marks=on_x86),
+        "gcc -DVECTOR_BYTES=64 -DVECTOR_REGISTERS=32",  # AVX-512's tiles, on any processor
     ],
 )
 def test_every_compiler_and_vector_width_gives_the_same_bits(compiler, usual_fingerprint):

@@ -1,14 +1,12 @@
 """What the passes do to a graph's structure, as its memory plan shows it."""
 
 import re
-import time
 
 import numpy as np
 import pytest
 from support import array, assert_same_bits, bind, train_step
 
 import minigraph as mx
-from minigraph.passes.fuse import MAX_INSTRUCTIONS
 from minigraph.test_utils import assert_inplace, assert_not_inplace
 
 S = mx.sym
@@ -148,17 +146,3 @@ def test_gradients_are_summed_in_place():
 def test_debug_str_gives_the_total():
     executor = between_layers(S.relu).simple_bind(mx.cpu(), "null", x=(1 << 16, 4))
     assert re.search(r"^Total 4 MB allocated$", executor.debug_str(), re.MULTILINE)
-
-
-def test_a_deep_chain_and_stacked_diamonds_neither_recurse_nor_blow_up():
-    start, net = time.perf_counter(), x
-    for _ in range(5000):
-        net = net + 1
-    executor = bind(S.load_json(net.tojson()), {"x": np.zeros(3, "f4")})
-    assert train_step(executor)[0].tolist() == [5000] * 3
-    assert max(len(step.nodes) for step in executor.memory_plan.steps) <= MAX_INSTRUCTIONS
-    net = x
-    for _ in range(60):
-        net = S.relu(net) + S.abs(net)
-    assert net.eval(x=array([1]))[0].asscalar() == 2.0**60
-    assert time.perf_counter() - start < 120

@@ -10,7 +10,7 @@ from minigraph.families.contraction import Contraction, Convolve, ConvolveData, 
 from minigraph.families.copy import Copy, Piece, Region
 from minigraph.families.map import Map
 from minigraph.families.reduce import sum_to
-from minigraph.families.sweep import count_taps, output_sizes
+from minigraph.families.sweep import Sweep, count_taps, output_sizes
 from minigraph.graph.build import apply
 from minigraph.graph.formula import compile_expression, placeholders
 from minigraph.graph.node import Entry, Node
@@ -39,7 +39,7 @@ def lower_contraction(node: Node, processor: Processor, winograd: bool) -> Seque
         return None
     (filters, channels, *_), dtype, _ = node.inputs[1].spec if type(op) is Convolve else node.specs[0]
     depthwise = filters == op.groups >= processor.lanes(dtype) and channels == 1
-    winograd = winograd and suits_winograd(op, channels, filters, dtype)
+    winograd = winograd and _suits_winograd(op, channels, filters, dtype)
     if isinstance(op, Convolve):
         kind = Depthwise if depthwise else Winograd if winograd else Direct
         return [_packed_and_finished(kind, op, node, processor)]
@@ -49,16 +49,19 @@ def lower_contraction(node: Node, processor: Processor, winograd: bool) -> Seque
     return [sum_to(apply(partial, *node.inputs), node.specs[0].shape, dtype)]
 
 
-def suits_winograd(op: Contraction, channels: int, filters: int, dtype: DType) -> bool:
-    """The batch plays no part, so that a sample's result does not depend on it."""
-    return (
-        dtype == FLOAT32
-        and op.groups == 1
-        and [(axis.kernel, axis.stride, axis.dilation) for axis in op.sweep] == [(3, 1, 1)] * 2
-        and min(channels, filters) >= _LEAST_WINOGRAD_CHANNELS
-        # Transforming the weights costs about as much as four tiles, and a tile as four pixels.
-        and 4 * (count_tiles(op.sweep) + 4) < math.prod(output_sizes(op.sweep))
-    )
+def _suits_winograd(op: Contraction, channels: int, filters: int, dtype: DType) -> bool:
+    window = [(axis.kernel, axis.stride, axis.dilation) for axis in op.sweep]
+    fits = dtype == FLOAT32 and op.groups == 1 and window == [(3, 1, 1)] * 2
+    return fits and _winograd_pays(op.sweep, min(channels, filters))
+
+
+def _winograd_pays(sweep: Sweep, channels: int) -> bool:
+    """The batch plays no part, so that a sample's result does not depend on it.
+
+    Transforming the weights costs about as much as four tiles, and a tile as four direct pixels.
+    """
+    is_large = 4 * (count_tiles(sweep) + 4) < math.prod(output_sizes(sweep))
+    return is_large and channels >= _LEAST_WINOGRAD_CHANNELS
 
 
 def _packed_and_finished(

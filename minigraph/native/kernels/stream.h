@@ -20,11 +20,11 @@ INLINE void stream_vector(void *to, const void *from) {
     memcpy(&vector, from, sizeof vector);
 #if defined(__SSE2__) && defined(__clang__)
     __builtin_nontemporal_store(vector, (Vector *)to);
-#elif defined(__AVX512F__)
+#elif defined(__AVX512F__) && VECTOR_BYTES == 64
     __builtin_ia32_movntdq512(to, vector);
-#elif defined(__AVX__)
+#elif defined(__AVX__) && VECTOR_BYTES == 32
     __builtin_ia32_movntdq256(to, vector);
-#elif defined(__SSE2__)
+#elif defined(__SSE2__) && VECTOR_BYTES == 16
     __builtin_ia32_movntdq(to, vector);
 #else
     memcpy(to, &vector, sizeof vector);
