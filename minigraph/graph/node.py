@@ -67,7 +67,8 @@ class Node:
 
     @property
     def entries(self) -> list[Entry]:
-        return [Entry(self, index) for index in range(len(self.specs) or self.op.count_outputs())]
+        count = len(self.specs) or self.op.count_outputs()
+        return [Entry(self)] if count == 1 else [Entry(self, index) for index in range(count)]
 
     @property
     def visible_entries(self) -> list[Entry]:

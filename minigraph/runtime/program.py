@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from minigraph.base import UINT8
 from minigraph.graph.build import DenseFallback
@@ -24,9 +26,22 @@ from minigraph.runtime.pipeline import Backward, optimise
 ARENA_SLOT = 0
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Passes make many small objects, and searching them for cycles doubles a large bind's time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Program:
     """Steps, their memory plan and their code. It holds no values, so it can be shared."""
 
+    @_collector_paused()
     def __init__(
         self,
         graph: Graph,
