@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+import math
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Array = np.ndarray
+PEAK_FLOPS = 1 << 32  # in one call of the contender that measures the FMA peak
 
 
 class Layer(NamedTuple):
@@ -28,6 +30,8 @@ class Case(NamedTuple):
     output_shape: list[int]
     gradients: list[str]  # the variables to differentiate; none means forward only
     is_network: bool = False
+    flops: int = 0  # of direct convolutions and dense layers, and of their two gradients
+    checkpoint: str = ""  # the file of trained values, if they are not to be random
 
     def layers(self) -> Iterator[Layer]:
         nodes = json.loads(self.symbol)["nodes"]
@@ -58,7 +62,7 @@ class Case(NamedTuple):
 def _literal(text: str) -> Any:
     try:
         return ast.literal_eval(text)
-    except ValueError:
+    except (ValueError, SyntaxError):
         return text
 
 
@@ -89,7 +93,32 @@ def network_cases(folder: Path) -> Iterator[Case]:
         shapes = {name: [*shape] for name, shape in zip(names, arguments + states, strict=True)}
         learned = [name for name in scores.list_arguments() if name != "data"] * trains
         label = f"{name} batch {batch}, {'both' if trains else 'forward'}"
-        yield Case(label, scores.tojson(), shapes, [*output], learned, is_network=True)
+        flops = _count_flops(scores, shapes) * (3 if trains else 1)
+        yield Case(label, scores.tojson(), shapes, [*output], learned, True, flops)
+
+
+def model_cases(folder: Path) -> Iterator[Case]:
+    """Trained checkpoints, at the input shapes that the folder's manifest.json gives."""
+    import minigraph as mx
+
+    for name, model in json.loads((folder / "manifest.json").read_text()).items():
+        if (checkpoint := folder / name / "model-0000.params").exists():
+            symbol = mx.sym.load(folder / name / "model-symbol.json")
+            shapes = {key: each["shape"] for key, each in model["inputs"].items()}
+            label = f"{name} {'x'.join(map(str, next(iter(shapes.values()))))}"
+            flops = _count_flops(symbol, shapes)
+            yield Case(label, symbol.tojson(), shapes, [1], [], True, flops, str(checkpoint))
+
+
+def _count_flops(symbol: Any, shapes: dict[str, list[int]]) -> int:
+    inner = symbol.get_internals()
+    sizes = inner.infer_shape_partial(**{name: tuple(each) for name, each in shapes.items()})[1]
+    found = dict(zip(inner.list_outputs(), sizes, strict=True))
+    return sum(
+        2 * math.prod(found[f"{layer.name}_output"]) * math.prod(found[layer.inputs[1]][1:])
+        for layer in Case("", symbol.tojson(), {}, [], []).layers()
+        if layer.op in ("Convolution", "FullyConnected")
+    )
 
 
 def operator_cases() -> Iterator[Case]:

@@ -23,8 +23,8 @@ from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Req
 from minigraph.graph.spec import divide_up
 from minigraph.runtime.backend import Backend, Code, Frame, Runner, Step
-from minigraph.runtime.options import BindOptions
 from minigraph.runtime.context import Context
+from minigraph.runtime.options import BindOptions
 from minigraph.runtime.program import warn_once
 from minigraph.runtime.tensor import Storage
 

@@ -72,6 +72,8 @@ def test_pooling_has_the_bits_of_numpy(pooling, dtype, grad_req):
         ((1, 40, 50, 2), {"kernel": (17, 19), "stride": (1, 7), "layout": "NHWC"}),
         ((1, 1, 9, 3000), {"kernel": (3, 3), "stride": (2, 2), "pad": (1, 1)}),  # tiles across
         ((1, 3, 1200, 64), {"kernel": (3, 3), "stride": (2, 2), "pad": (1, 1), "layout": "NHWC"}),
+        ((2, 4, 5, 5), {"kernel": (1, 4096), "pad": (0, 2048)}),  # nearly all padding
+        ((2, 4, 5, 5), {"kernel": (2, 2), "stride": (4096, 4096), "pad": (4096, 4096)}),
         ((4, 96, 112, 112), {"kernel": (3, 3), "stride": (2, 2), "pad": (1, 1)}),  # streamed
         ((4, 112, 112, 96), {"kernel": (3, 3), "stride": (2, 2), "pad": (1, 1), "layout": "NHWC"}),
     ],

@@ -77,7 +77,9 @@ MOVES = [
     lambda a, b: S.softmax(a, axis=1),
     lambda a, b: S.broadcast_sub(a, S.mean(b, axis=0, keepdims=True)),  # samples meet here
     lambda a, b: S.reverse(a, axis=0) + b,
-    lambda a, b: S.Deconvolution(conv(a, 4, stride=(2, 2)), kernel=(2, 2), stride=(2, 2), num_filter=32),
+    lambda a, b: S.Deconvolution(
+        conv(a, 4, stride=(2, 2)), kernel=(2, 2), stride=(2, 2), num_filter=32
+    ),
 ]
 
 

@@ -81,7 +81,8 @@ rows, columns = 2**16 + 3, 2**15
 data = mx.nd.ones((rows, columns), dtype="int8")
 data[rows - 1, columns - 2] = 7
 data += data
-print(data[rows - 1, columns - 3 :].asnumpy(), mx.nd.take(data, mx.nd.array([rows - 1])).max().asscalar())
+last = mx.nd.take(data, mx.nd.array([rows - 1]))
+print(data[rows - 1, columns - 3 :].asnumpy(), last.max().asscalar())
 print(mx.nd.transpose(data)[columns - 2, rows - 2 :].asnumpy())
 del data
 image = mx.nd.full((1, 1, rows, columns), -1, dtype="float16")

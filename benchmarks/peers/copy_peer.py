@@ -17,8 +17,6 @@ gpu_seconds = minigraph_peer.gpu_seconds
 
 
 def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
-    if case.is_network:
-        return None
     if gpu:
         return _on_gpu(case.bytes_moved() // 2)
     size = case.bytes_moved() // 2 // threads

@@ -60,7 +60,7 @@ def nodes_for(layer: Layer) -> list[Any]:
 
 
 def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
-    if case.gradients or gpu:
+    if case.gradients or case.checkpoint or gpu:
         return None
     layers = list(case.layers())
     values = case.values()

@@ -16,6 +16,9 @@ def prepare_symbolic(mx: Any, case: Case, gpu: bool) -> Prepared:
     executor = mx.sym.load_json(case.symbol).simple_bind(ctx, grad_req=requests, **shapes)
     for name, value in case.values().items():
         {**executor.arg_dict, **executor.aux_dict}[name][:] = value
+    for key, value in mx.nd.load(case.checkpoint).items() if case.checkpoint else ():
+        if (array := {**executor.arg_dict, **executor.aux_dict}.get(key[4:])) is not None:
+            value.copyto(array)
     heads = [mx.nd.array(case.head(), ctx)]
 
     def run() -> None:

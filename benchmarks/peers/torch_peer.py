@@ -66,7 +66,7 @@ class Network(torch.nn.Module):
 
 
 def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
-    if gpu and not torch.cuda.is_available():
+    if case.checkpoint or (gpu and not torch.cuda.is_available()):
         return None
     torch.set_num_threads(threads)
     last = next(case.layers()).attrs.get("layout") == "NHWC"

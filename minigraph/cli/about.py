@@ -50,7 +50,8 @@ def info(options: argparse.Namespace) -> None:
     native, files = load(), list(cache.directory().glob("*.bin"))
     compiler = "none"
     if isinstance(native, NativeBackend):
-        compiler = f"{shlex.join(native.compiler.command)}, {8 * native.processor.vector_bytes}-bit vectors"
+        bits = 8 * native.processor.vector_bytes
+        compiler = f"{shlex.join(native.compiler.command)}, {bits}-bit vectors"
     gpus = [mx.gpu(number) for number in range(mx.context.num_gpus())]
     available = dict.fromkeys(["numpy", native.name, *(backend_for(gpu).name for gpu in gpus)])
     size = format_bytes(sum(path.stat().st_size for path in files))

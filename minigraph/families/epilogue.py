@@ -54,7 +54,9 @@ class Finished(Contraction):
         specs = self.epilogue.result_specs(())
         if self.place is None:
             return specs
-        return [spec._replace(shape=with_size(spec.shape, -1, self.place.columns)) for spec in specs]
+        return [
+            spec._replace(shape=with_size(spec.shape, -1, self.place.columns)) for spec in specs
+        ]
 
     def inplace(self) -> Sequence[tuple[int, int]]:
         pairs = [(i + FACTORS - 1, o) for i, o in self.epilogue.inplace() if i]

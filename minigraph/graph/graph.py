@@ -35,7 +35,7 @@ class Graph:
         return needed
 
     def data(self) -> Entry | None:
-        """The input that is most likely the batch: where first inputs lead from the first output."""
+        """The input most likely to be the batch: where first inputs lead from the first output."""
         node = self.outputs[0].node
         while node.inputs:
             node = node.inputs[0].node

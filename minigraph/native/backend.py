@@ -5,11 +5,8 @@ from __future__ import annotations
 import array
 import ctypes
 import functools
-import math
-import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from minigraph.base import MXNetError
@@ -31,15 +28,18 @@ from minigraph.native.convolution import (
     direct_launches,
     winograd_launches,
 )
-from minigraph.native.launch import Launch, runtime_function, T
+from minigraph.native.launch import Launch, runtime_function
 from minigraph.native.lowering import lower_contraction
 from minigraph.native.maps import copy_launches, gather_launches, map_launches, reduce_launches
 from minigraph.native.processor import Processor, cache_sizes, count_threads
 from minigraph.native.rows import column_sums_launches
 from minigraph.native.weight_gradient import Parts, weight_launches
 from minigraph.native.windows import window_launches
-from minigraph.runtime.options import BindOptions
 from minigraph.runtime.backend import NUMPY, Backend, Code, Frame, Runner, Step
+from minigraph.runtime.options import BindOptions
+
+_PORTION_FLOPS = 1 << 32  # for each thread: about a twentieth of a second
+_FEW_CHUNKS, _MOST_CHUNKS = 2, 1 << 26  # the second as in runtime.c
 
 _LAUNCHES: dict[type[Op], Callable[[Any, Step], Iterator[Launch]]] = {
     Map: map_launches,
@@ -56,9 +56,20 @@ _LAUNCHES: dict[type[Op], Callable[[Any, Step], Iterator[Launch]]] = {
 }
 
 
-@functools.cache
-def _launches_of(kind: type[Op]) -> Callable[[Any, Step], Iterator[Launch]] | None:
-    return next((_LAUNCHES[base] for base in kind.__mro__ if base in _LAUNCHES), None)
+def _launches(step: Step) -> Iterator[Launch]:
+    kinds = (kind for kind in type(step.node.op).__mro__ if kind in _LAUNCHES)
+    if (kind := next(kinds, None)) and not step.is_sparse:
+        yield from _LAUNCHES[kind](step.node.op, step)
+
+
+def _portions(step: Step, chunks: int) -> list[tuple[int, int]]:
+    """The first chunk and the count of each part of a long launch. Ctrl-C is seen between two."""
+    each = chunks
+    if chunks > _FEW_CHUNKS:
+        specs = [operand.spec for operand in step.inputs]
+        work = step.node.op.flops(specs, step.node.specs) + 8 * step.outputs[0].spec.nbytes
+        each = min(max(chunks * _PORTION_FLOPS // work, 1) * count_threads(), _MOST_CHUNKS)
+    return [(first, min(each, chunks - first)) for first in range(0, chunks, each or 1)]
 
 
 class NativeBackend(Backend):
@@ -74,7 +85,7 @@ class NativeBackend(Backend):
         registers, vector_bytes = (ctypes.CFUNCTYPE(number)(fact)() for fact in facts)
         self.processor = Processor(registers, vector_bytes, *cache_sizes())
         # A few values of a slice, and the weights that stream past, share the last cache.
-        self.slice_bytes = min(self.processor.last_cache // 4, T("slice",self.slice_bytes))
+        self.slice_bytes = min(self.processor.last_cache // 4, self.slice_bytes)
 
     def lower(self, node: Node, options: BindOptions) -> Sequence[Entry] | None:
         return lower_contraction(node, self.processor, options._allows("winograd"))
@@ -90,13 +101,8 @@ class _NativeCode(Code):
     def __init__(self, steps: Sequence[Step], backend: NativeBackend) -> None:
         super().__init__(steps)
         self._run = backend.run_launches
-        launches: list[Launch] = []
-        self._starts = [0]
-        for step in steps:
-            if (launches_of := _launches_of(type(step.node.op))) and not step.is_sparse:
-                launches += launches_of(step.node.op, step)
-            self._starts.append(len(launches))
-
+        each_step = [[*_launches(step)] for step in steps]
+        launches = [launch for each in each_step for launch in each]
         kernels = [x for each in launches for x in (each.kernel, *each.args) if type(x) is Kernel]
         addresses = backend.compiler.load(kernels)
         # The table points into `_fields`, which has each launch's arguments and then its operands.
@@ -107,12 +113,16 @@ class _NativeCode(Code):
                 self._fields.extend(
                     operand[:2] if operand and operand.req is not Req.NULL else (-1, 0)
                 )
-        args = self._fields.buffer_info()[0]
-        for launch in launches:
-            operands = args + 8 * len(launch.args)
-            self._table.extend([addresses[launch.kernel], args, launch.chunks])
-            self._table.extend([launch.scratch_bytes, len(launch.operands), operands])
-            args = operands + 16 * len(launch.operands)
+        args, self._starts, rows = self._fields.buffer_info()[0], [0], 0
+        for step, each in zip(steps, each_step, strict=True):
+            for launch in each:
+                operands = args + 8 * len(launch.args)
+                for first, count in _portions(step, launch.chunks):
+                    self._table.extend([addresses[launch.kernel], args, first, count])
+                    self._table.extend([launch.scratch_bytes, len(launch.operands), operands])
+                    rows += 1
+                args = operands + 16 * len(launch.operands)
+            self._starts.append(rows)
 
     def has_kernel(self, index: int) -> bool:
         return self._starts[index + 1] > self._starts[index]
@@ -144,5 +154,3 @@ def load() -> Backend:
             stacklevel=2,
         )
         return NUMPY
-
-

@@ -17,11 +17,21 @@ from minigraph.native.launch import CHUNK_ELEMENTS, Launch, even_runs, odd_pitch
 from minigraph.native.processor import TILE_ROWS, Processor, count_threads
 from minigraph.native.rows import epilogue_of
 from minigraph.runtime.backend import Step
-from minigraph.native.launch import T
 
 POINTS = 36  # as in winograd.h
 _LEAST_MULTIPLIES = 1 << 17  # in a chunk, to dwarf the cost of claiming it
+_MOST_TILES, _MOST_FILTERS = 24, 256  # in a direct chunk: more saves nothing, and shares out worse
+_LEAST_TILES = 48  # in a chunk of Winograd's, to dwarf the cost of transforming the weights
 _FEW_CHANNELS = 16  # below this, a tap is too short a run for the inner loop
+
+# Kernels that an image's size chooses between are compiled together.
+_UNITS = (
+    ["multiply"],
+    ["convolve", "winograd"],
+    ["convolve_weight", "winograd_weight"],
+    ["depthwise"],
+)
+_FILES = {entry: unit for unit in _UNITS for entry in unit} | {"depthwise_weight": ["depthwise"]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,17 +53,11 @@ class Depthwise(_Native):
 
 
 def contraction_kernel(entry: str, dtype: DType) -> Kernel:
-    """Kernels that sizes choose between are compiled together."""
-    files = {
-        "multiply": ["multiply"],
-        "depthwise": ["depthwise"],
-        "depthwise_weight": ["depthwise"],
-        "convolve": ["convolve", "winograd"],
-        "winograd": ["convolve", "winograd"],
-    }.get(entry, ["convolve_weight", "winograd_weight"])
-    source = "".join(f'#include "{name}.c"\n' for name in files)
+    source = "".join(f'#include "{name}.c"\n' for name in _FILES[entry])
     # Contraction is safe here: every result goes through the same instructions.
-    return Kernel(source, entry, ("-ffp-contract=fast", f"-DITEM={c_type(dtype)}"))
+    flags = ["-ffp-contract=fast", f"-DITEM={c_type(dtype)}"]
+    # -O3 would copy each of the tiles for a step of one, which gains nothing.
+    return Kernel(source, entry, (*flags, "-O2") if entry == "multiply" else (*flags,))
 
 
 def count_tiles(sweep: Sweep) -> int:
@@ -78,30 +82,45 @@ def taps_per_pointer(op: Contraction, channels: int) -> int:
 def taps_scratch(op: Contraction, run: int, pixels: int, channel_bytes: int) -> list[int]:
     """What `new_taps` takes."""
     taps = count_taps(op.sweep)
-    return [8 * taps // run * pixels, run * channel_bytes, (run > 1) * taps * pixels * channel_bytes]
+    return [
+        8 * taps // run * pixels,
+        run * channel_bytes,
+        (run > 1) * taps * pixels * channel_bytes,
+    ]
 
 
 def _share_out(
-    rows: int, most_rows: int, blocks: int, most_blocks: int, others: int, costs: tuple[float, float]
+    rows: int,
+    most_rows: int,
+    blocks: int,
+    most_blocks: int,
+    others: int,
+    costs: tuple[float, float],
 ) -> tuple[int, int]:
     """The rows and the blocks in a chunk, such that the last thread is done soonest.
 
-    A chunk costs its rows times its blocks, as if there were `costs` more of each.
+    A chunk costs its rows times its blocks, as if there were `costs` more of each: that is the
+    work of reading its weights, and of reading its data.
     """
     threads = count_threads()
 
     def duration(choice: tuple[int, int]) -> float:
         chunks = divide_up(rows, choice[0]) * divide_up(blocks, choice[1]) * others
         # A thread may be held up, and then smaller chunks let the others take over.
-        turns = divide_up(chunks, threads) + (T("slack",0.25) if threads > 1 else 0)
+        turns = divide_up(chunks, threads) + 0.25 * (threads > 1)
         return turns * (choice[0] + costs[0]) * (choice[1] + costs[1])
 
     def runs(count: int, most: int) -> list[int]:
         fewest = divide_up(count, most)
-        more = [*range(fewest, fewest + 4), *(fewest << n for n in range(1, threads.bit_length() + 2))]
+        more = [
+            *range(fewest, fewest + 4),
+            *(fewest << n for n in range(1, threads.bit_length() + 2)),
+        ]
         return sorted({divide_up(count, parts) for parts in more}, reverse=True)
 
-    return min(((r, b) for r in runs(rows, most_rows) for b in runs(blocks, most_blocks)), key=duration)
+    return min(
+        ((r, b) for r in runs(rows, most_rows) for b in runs(blocks, most_blocks)), key=duration
+    )
 
 
 def direct_launches(op: Direct, step: Step) -> Iterator[Launch]:
@@ -109,13 +128,13 @@ def direct_launches(op: Direct, step: Step) -> Iterator[Launch]:
     dtype, (*leading, filters) = step.inputs[0].spec.dtype, op.epilogue.shape
     pixels, patch = math.prod(leading), count_taps(op.sweep) * channels
     run = taps_per_pointer(op, channels)
-    steps = int(op.processor.first_cache * T("l1",0.5)) // (width * dtype.itemsize)
+    steps = op.processor.first_cache // (width * dtype.itemsize)
     # A panel's worth of each pixel, and its sums, stay in the second-level cache.
-    most_blocks = max(T("fc",256) // width, 1)
+    most_blocks = max(_MOST_FILTERS // width, 1)
     row_bytes = (min(patch, steps) + min(blocks, most_blocks) * width) * dtype.itemsize
-    most_tiles = max(min(int(op.processor.second_cache * T("l2",0.4)) // row_bytes // TILE_ROWS, T("mt",24)), 1)
+    most_tiles = min(op.processor.second_cache // 2 // row_bytes // TILE_ROWS + 1, _MOST_TILES)
     tiles, each = _share_out(
-        divide_up(pixels, TILE_ROWS), most_tiles, blocks, most_blocks, op.groups, (T("c0",1), T("c1",16) / width)
+        divide_up(pixels, TILE_ROWS), most_tiles, blocks, most_blocks, op.groups, (1, 16 / width)
     )
     if pixels * patch * filters < 2 * _LEAST_MULTIPLIES:
         tiles, each = min(divide_up(pixels, TILE_ROWS), most_tiles), min(blocks, most_blocks)
@@ -132,12 +151,13 @@ def direct_launches(op: Direct, step: Step) -> Iterator[Launch]:
 
 
 def winograd_launches(op: Winograd, step: Step) -> Iterator[Launch]:
-    _, blocks, channels, *_, width = step.inputs[1].spec.shape
+    _, blocks, *_, channels, width = step.inputs[1].spec.shape
     dtype, filters = step.inputs[0].spec.dtype, op.epilogue.shape[-1]
     count, item = op.epilogue.shape[0] * count_tiles(op.sweep), dtype.itemsize
-    steps = int(op.processor.first_cache * T("wl1",1)) // (6 * width * item)
-    most = max(int(op.processor.second_cache * T("wl2",1)) // (POINTS * (channels + width) * item), T("wmin",32))
-    tiles, each = _share_out(count, most, blocks, blocks, 1, (T("w0",4), T("w1",16) / width))
+    # The second-level cache holds the transformed data and sums, and a row of points of weights.
+    steps = divide_up(op.processor.second_cache // 6, 6 * width * item)
+    most = op.processor.second_cache // (POINTS * (channels + width) * item)
+    tiles, each = _share_out(count, max(most, _LEAST_TILES), blocks, blocks, 1, (6, 32 / width))
     epilogue, operands = epilogue_of(op, step)
     args = geometry(op, count, channels, filters, op.vectors, tiles)
     args += [contraction_kernel("multiply", dtype), each, steps, *epilogue]

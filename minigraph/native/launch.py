@@ -57,8 +57,3 @@ def odd_pitch(size: int) -> int:
 def scratch_for(*sizes: int) -> int:
     """The room that `carve` needs for pieces of so many bytes."""
     return sum(divide_up(size, _LINE) * _LINE for size in sizes)
-
-
-def T(name, default):  # TUNING
-    import os
-    return eval(os.environ.get("T_" + name, repr(default)))

@@ -37,14 +37,22 @@ def lower_contraction(node: Node, processor: Processor, winograd: bool) -> Seque
         return op.as_one_convolution(node.inputs) if few else op.as_convolution(node.inputs)
     if not isinstance(op, Convolve | ConvolveWeight):
         return None
-    (filters, channels, *_), dtype, _ = node.inputs[1].spec if type(op) is Convolve else node.specs[0]
+    (filters, channels, *_), dtype, _ = (
+        node.inputs[1].spec if type(op) is Convolve else node.specs[0]
+    )
     depthwise = filters == op.groups >= processor.lanes(dtype) and channels == 1
     winograd = winograd and _suits_winograd(op, channels, filters, dtype)
     if isinstance(op, Convolve):
         kind = Depthwise if depthwise else Winograd if winograd else Direct
         return [_packed_and_finished(kind, op, node, processor)]
     whole_vectors = not (channels % processor.lanes(dtype) or filters % processor.lanes(dtype))
-    parts = DepthwiseParts if depthwise else WinogradParts if winograd and whole_vectors else DirectParts
+    parts = (
+        DepthwiseParts
+        if depthwise
+        else WinogradParts
+        if winograd and whole_vectors
+        else DirectParts
+    )
     partial = parts.planned(op, node.inputs[1].shape[0], node.specs[0], processor)
     return [sum_to(apply(partial, *node.inputs), node.specs[0].shape, dtype)]
 
@@ -70,41 +78,51 @@ def _packed_and_finished(
     data, weight, *bias = node.inputs
     shape, dtype, _ = node.specs[0]
     sums, offsets = placeholders(2)
-    formula, constants, _ = compile_expression([sums + offsets if bias else sums], [dtype] * 2, dtype)
+    formula, constants, _ = compile_expression(
+        [sums + offsets if bias else sums], [dtype] * 2, dtype
+    )
     epilogue = Map(formula, constants, shape)
     vectors = processor.tile_vectors(shape[-1] // op.groups, dtype)
     if kind is Depthwise:
         by_tap = Region.whole((op.groups, count_taps(op.sweep))).permuted((1, 0))
-        packed = apply(PackWeights(by_tap.shape, (Piece(0, by_tap, Region.whole(by_tap.shape)),)), weight)
+        packed = apply(
+            PackWeights(by_tap.shape, (Piece(0, by_tap, Region.whole(by_tap.shape)),)), weight
+        )
     else:
-        packed = _in_blocks(weight, op, vectors * processor.lanes(dtype), kind is Winograd)
+        packed = _in_blocks(weight, op, vectors * processor.lanes(dtype))
     convolve = kind(op.sweep, op.groups, epilogue=epilogue, vectors=vectors, processor=processor)
     return apply(convolve, data, packed, *bias)
 
 
-def _in_blocks(weight: Entry, op: Convolve, width: int, channels_first: bool) -> Entry:
-    """As (groups, blocks, *taps, channels, width), or with the channels before the taps."""
+def _in_blocks(weight: Entry, op: Convolve, width: int) -> Entry:
+    """As (groups, blocks, *taps, channels, width)."""
     filters, channels, *kernel = weight.shape
     weight, source = _read_through(weight, (op.groups, filters // op.groups, channels, *kernel))
-    taps = range(3, len(source.shape))
-    source = source.permuted((0, 2, *taps, 1) if channels_first else (0, *taps, 2, 1))
+    source = source.permuted((0, *range(3, len(source.shape)), 2, 1))
     groups, *middle, filters = source.shape
     packed = Region.whole((groups, divide_up(filters, width), *middle, width))
     whole, rest = divmod(filters, width)
     pieces = []
     for first, blocks, kept in (0, whole, width), (whole, 1, rest):
         if blocks and kept:
-            target = packed.along(1, slice(first, first + blocks)).along(len(middle) + 2, slice(kept))
+            target = packed.along(1, slice(first, first + blocks)).along(
+                len(middle) + 2, slice(kept)
+            )
             step = width * source.strides[-1]
             strides = (source.strides[0], step, *source.strides[1:])
-            pieces.append(Piece(0, Region(target.shape, strides, source.offset + first * step), target))
+            pieces.append(
+                Piece(0, Region(target.shape, strides, source.offset + first * step), target)
+            )
     return apply(PackWeights(packed.shape, tuple(pieces)), weight)
 
 
 def _read_through(entry: Entry, shape: tuple[int, ...]) -> tuple[Entry, Region]:
     """Where the entry's elements can be read, as `shape`: at their source, if they are a copy."""
     op = entry.owner.node.op
-    if type(op) is Copy and len(op.pieces) == 1 and op.pieces[0].target == Region.whole(shape):
-        if op.shape == shape:
-            return entry.owner.node.inputs[op.pieces[0].operand], op.pieces[0].source
+    if (
+        type(op) is Copy
+        and op.shape == shape
+        and [p.target for p in op.pieces] == [Region.whole(shape)]
+    ):
+        return entry.owner.node.inputs[op.pieces[0].operand], op.pieces[0].source
     return entry, Region.whole(shape)

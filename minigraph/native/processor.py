@@ -37,7 +37,9 @@ def cache_sizes() -> list[int]:
     sizes = dict(_USUAL_CACHES)
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         try:
-            kind, level, size = ((folder / n).read_text().strip() for n in ("type", "level", "size"))
+            kind, level, size = (
+                (folder / n).read_text().strip() for n in ("type", "level", "size")
+            )
             if kind != "Instruction" and int(level) in sizes:
                 sizes[int(level)] = max(int(size.removesuffix("K")), 16) << 10
         except (OSError, ValueError):

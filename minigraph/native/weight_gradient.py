@@ -25,10 +25,11 @@ from minigraph.native.convolution import (
 from minigraph.native.launch import Launch, even_runs, odd_pitch, scratch_for
 from minigraph.native.processor import TILE_ROWS, Processor
 from minigraph.runtime.backend import Step
-from minigraph.native.launch import T
 
 _LEAST_CHUNKS = 16
 _LEAST_PIXELS = 512  # in a part, to dwarf the cost of storing and summing it
+_MOST_PIXELS, _MOST_TILES = 128, 48  # that are summed in registers before they join the totals
+_WINOGRAD_SIDE = 128  # channels and filters in a chunk, to dwarf the cost of the transforms
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,8 +54,7 @@ class DirectParts(Parts):
     def planned(cls, op: ConvolveWeight, images: int, weight: TensorSpec, cpu: Processor) -> Self:
         filters, channels = weight.shape[0] // op.groups, weight.shape[1]
         lanes, taps, item = cpu.lanes(weight.dtype), count_taps(op.sweep), weight.dtype.itemsize
-        # The totals, and the two factors, each take about a third of the second-level cache.
-        side = math.isqrt(int(cpu.second_cache * T("gl2",0.33)) // item)
+        side = math.isqrt(cpu.second_cache // 2 // item)  # of a square of totals
         each_channels = channels
         if taps_per_pointer(op, channels) == 1:
             each_channels = even_runs(channels, max(side // taps, 1), 2 * lanes)
@@ -62,7 +62,9 @@ class DirectParts(Parts):
         vectors = cpu.tile_vectors(taps * each_channels, weight.dtype)
         chunks = op.groups * divide_up(channels, each_channels) * divide_up(filters, each_filters)
         pixels = _part_size(images * math.prod(output_sizes(op.sweep)), _LEAST_PIXELS, chunks)
-        batch = even_runs(pixels, min(cpu.first_cache // 2 // (vectors * cpu.vector_bytes), T("gb",128)))
+        batch = even_runs(
+            pixels, min(cpu.first_cache // 2 // (vectors * cpu.vector_bytes), _MOST_PIXELS)
+        )
         sizes = {"channels": each_channels, "filters": each_filters, "batch": batch}
         return cls(op.sweep, op.groups, pixels=pixels, vectors=vectors, **sizes)
 
@@ -78,12 +80,19 @@ class WinogradParts(Parts):
     @classmethod
     def planned(cls, op: ConvolveWeight, images: int, weight: TensorSpec, cpu: Processor) -> Self:
         filters, channels, lanes = *weight.shape[:2], cpu.lanes(weight.dtype)
-        side = T("ws",128)
-        each_channels, each_filters = (even_runs(n, s, lanes) for n,s in ((channels,T("wsc",64)), (filters,side)))
+        each_channels, each_filters = (
+            even_runs(n, _WINOGRAD_SIDE, lanes) for n in (channels, filters)
+        )
         chunks = divide_up(channels, each_channels) * divide_up(filters, each_filters)
-        tiles = _part_size(images * count_tiles(op.sweep), T("wp",128), chunks)
-        sizes = {"channels": each_channels, "filters": each_filters, "batch": even_runs(tiles, T("wb",48))}
-        return cls(op.sweep, pixels=tiles, vectors=cpu.tile_vectors(each_channels, weight.dtype), **sizes)
+        tiles = _part_size(images * count_tiles(op.sweep), _LEAST_PIXELS // 4, chunks)
+        sizes = {
+            "channels": each_channels,
+            "filters": each_filters,
+            "batch": even_runs(tiles, _MOST_TILES),
+        }
+        return cls(
+            op.sweep, pixels=tiles, vectors=cpu.tile_vectors(each_channels, weight.dtype), **sizes
+        )
 
 
 class DepthwiseParts(Parts):
@@ -92,7 +101,7 @@ class DepthwiseParts(Parts):
     @classmethod
     def planned(cls, op: ConvolveWeight, images: int, weight: TensorSpec, cpu: Processor) -> Self:
         pixels = _part_size(images * math.prod(output_sizes(op.sweep)), 64, 1)
-        batch = max(depthwise_batch(op.groups * weight.dtype.itemsize, cpu), T("db",16))
+        batch = max(depthwise_batch(op.groups * weight.dtype.itemsize, cpu), 16)
         return cls(op.sweep, op.groups, pixels=pixels, channels=1, filters=1, batch=batch)
 
 
@@ -105,7 +114,10 @@ def weight_launches(op: Parts, step: Step) -> Iterator[Launch]:
     if isinstance(op, DepthwiseParts):
         entry = "depthwise_weight"
         args += [op.batch]
-        room = [taps * odd_pitch(op.groups * item), *taps_scratch(op, 1, op.batch, op.groups * item)]
+        room = [
+            taps * odd_pitch(op.groups * item),
+            *taps_scratch(op, 1, op.batch, op.groups * item),
+        ]
     elif isinstance(op, WinogradParts):
         entry = "winograd_weight"
         args += [contraction_kernel("multiply", dtype), op.channels, op.filters, op.batch]

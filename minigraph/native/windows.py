@@ -18,6 +18,7 @@ _TAP_BYTES = 24  # at least sizeof(Tap)
 _STORES = ("write", "add", "stream")  # Store in lanes.h
 _LANES = 16  # at least LANES
 _GROUP = 4  # at least GROUP
+_MOST_PLANAR = 32
 _STAGED_ELEMENTS = 4096  # of a channels-first tile, which should stay in the first-level cache
 _ROW_ELEMENTS = 1 << 14  # of a channels-last tile
 
@@ -35,7 +36,8 @@ def window_launches(op: Window, step: Step) -> Iterator[Launch]:
         * (sweep[2].kernel + sweep[2].stride)
         * _TAP_BYTES
     )
-    if inner > 1:
+    planar = inner == 1 and _suits_planes(sweep)
+    if not planar:
         depth, height, width = input_sizes(sweep) if backward else output_sizes(sweep)
         rows, columns = 1, min(width, divide_up(_ROW_ELEMENTS, inner))
         elements = columns * inner * (1 if backward else strides)
@@ -46,13 +48,13 @@ def window_launches(op: Window, step: Step) -> Iterator[Launch]:
     tiles = outer * depth * divide_up(height, rows) * divide_up(width, columns)
     each, chunks = share_out(tiles, elements)
     # Rows must start at the starts of cache lines: pixels, or whole rows of one channel.
-    row = inner if inner > 1 else sweep[2].size * (columns == width)
+    row = sweep[2].size * (columns == width) if planar else inner
     streams = (
         backward and worth_streaming(target) and row and row * target.spec.dtype.itemsize % 64 == 0
     )
     store = _STORES.index("stream" if streams else "add" if target.req is Req.ADD else "write")
     kernel = Kernel.from_file(
-        "window_last.c" if inner > 1 else "window_first.c",
+        "window_first.c" if planar else "window_last.c",
         "window",
         *(["-DBACKWARD"] if backward else []),
         ITEM=c_type(source.spec.dtype),
@@ -64,6 +66,12 @@ def window_launches(op: Window, step: Step) -> Iterator[Launch]:
     args += [inner, op.count_padding, store, source.spec.size]
     args += [tiles, each, rows, columns]
     yield Launch(kernel, args, [source, target, winners], chunks, scratch)
+
+
+def _suits_planes(sweep: Sweep) -> bool:
+    """window_first.c stores the padding, and a plane for each phase of the strides. The other
+    kernel takes any layout, and visits only what is there."""
+    return all(axis.stride <= _MOST_PLANAR and axis.pad <= _MOST_PLANAR for axis in sweep)
 
 
 def _planar_grid(sweep: Sweep, backward: bool) -> tuple[int, ...]:

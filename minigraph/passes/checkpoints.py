@@ -1,7 +1,7 @@
 """Cut the forward pass into segments, and keep only what crosses from one to the next.
 
 The backward pass runs each segment but the last again. Even segments need memory for about the
-square root of the depth; here the earlier ones may be longer, as fewer checkpoints wait behind them.
+square root of the depth; here earlier ones may be longer, as fewer checkpoints wait behind them.
 """
 
 from __future__ import annotations
@@ -78,7 +78,9 @@ def _cut(costs: _Costs, budget: float) -> list[int] | None:
         cuts.append(
             min(
                 reversed(range((start + end) // 2, end)),
-                key=lambda at: costs.crossing[at] / (saved_before[at + 1] - saved_before[start] + 1),
+                key=lambda at: (
+                    costs.crossing[at] / (saved_before[at + 1] - saved_before[start] + 1)
+                ),
             )
         )
         start, held = cuts[-1] + 1, held + costs.crossing[cuts[-1]]

@@ -68,7 +68,9 @@ class MemoryPlan:
     @property
     def inplace(self) -> tuple[str, ...]:
         """The nodes that run in place, over a stored value or inside the kernel that makes it."""
-        names = (n for step in self.steps for n in (step.nodes if step.overwrites else step.absorbed))
+        names = (
+            n for step in self.steps for n in (step.nodes if step.overwrites else step.absorbed)
+        )
         return tuple(dict.fromkeys(names))
 
     @property

@@ -8,7 +8,9 @@ from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 
 
-def find_prologue(graph: Graph, steps: Sequence[Node], bound: Mapping[Entry, str]) -> list[list[Node]]:
+def find_prologue(
+    graph: Graph, steps: Sequence[Node], bound: Mapping[Entry, str]
+) -> list[list[Node]]:
     """Groups of `steps` that share nothing, so that a write to an input reruns only its own.
 
     `bound` gives the role of each entry that lives outside the arena.

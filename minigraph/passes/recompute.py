@@ -67,7 +67,9 @@ def repeat(graph: Graph, dropped: set[Entry]) -> Graph:
                 missing, copies = own, {}  # these cost no memory, and let a shared copy die sooner
             for old in missing:
                 origins = tuple(origin._replace(again=True) for origin in old.origins)
-                copies[old] = Node(old.op, [read(e, copies) for e in old.inputs], origins, old.specs)
+                copies[old] = Node(
+                    old.op, [read(e, copies) for e in old.inputs], origins, old.specs
+                )
                 order.append(copies[old])
             inputs = tuple([read(entry, copies) for entry in node.inputs])
             if inputs != node.inputs:

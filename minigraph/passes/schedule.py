@@ -104,7 +104,9 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
 
     end = len(forward) + len(updates)
     bounds = itertools.accumulate(map(len, groups), initial=0)
-    ends = [at for at, n in enumerate(later, len(first)) if isinstance(n.op, TakeSlice | JoinSlices)]
+    ends = [
+        at for at, n in enumerate(later, len(first)) if isinstance(n.op, TakeSlice | JoinSlices)
+    ]
     return Schedule(
         first + later,
         [range(*pair) for pair in itertools.pairwise(bounds)],

@@ -83,7 +83,11 @@ class Instance:
         versions = [-1 if storage.shared else storage.version for storage in self._watched]
         if versions != self._versions or -1 in versions:
             for run, own in self._preparations:
-                if self._versions is None or versions[own] != self._versions[own] or -1 in versions[own]:
+                if (
+                    self._versions is None
+                    or versions[own] != self._versions[own]
+                    or -1 in versions[own]
+                ):
                     run(self.frame)
             self._versions = versions
 

@@ -91,7 +91,10 @@ class Program:
         loop, slicing = self.schedule.loop, self.schedule.slicing
         if slicing is None or loop.start not in span:
             return straight(span)
-        before, after = straight(range(span.start, loop.start)), straight(range(loop.stop, span.stop))
+        before, after = (
+            straight(range(span.start, loop.start)),
+            straight(range(loop.stop, span.stop)),
+        )
         body = straight(loop)
 
         def run(frame: Frame) -> None:

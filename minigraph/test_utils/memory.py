@@ -121,7 +121,9 @@ def _lifetimes(plan: MemoryPlan) -> Iterator[tuple[int, tuple[int, int]]]:
         )
         if tensor.offset is not None:
             span = writers[0], max(readers, default=writers[0])
-            if plan.steps[writers[0]].kernel == JoinSlices.name:  # it fills up as the loop goes round
+            if (
+                plan.steps[writers[0]].kernel == JoinSlices.name
+            ):  # it fills up as the loop goes round
                 span = loop[0], span[1]
             elif loop and span[0] < loop[0] <= span[1] < loop[-1]:  # the next slice reads it too
                 span = span[0], loop[-1]

@@ -19,6 +19,17 @@ static void store_filter(ITEM *to, const ITEM *from, i64 channels, i64 taps) {
         for (i64 c = 0; c < channels; c++) to[c * taps + tap] = from[tap * channels + c];
 }
 
+/* Fetch a row of the next batch for each step of a product, spread over `turns` products. */
+INLINE Ahead rows_ahead(const Product *product, const ITEM *start, i64 length, i64 pitch, i64 turn,
+                        i64 turns) {
+    const i64 rows = divide_up(product->depth, turns);
+    const i64 each = divide_up(rows, divide_up(product->count, TILE_ROWS));
+    const i64 bytes = ((each - 1) * pitch + length) * sizeof(ITEM);
+    return (Ahead){beyond(start, turn * rows * pitch),
+                   least(divide_up(bytes, product->depth), CACHE_LINE), each * pitch * sizeof(ITEM),
+                   divide_up(rows, each)};
+}
+
 /* The operands are the data, the output's gradient, and the result. */
 void convolve_weight(const void *arguments, void *const *operands, i64 chunk, void *scratch) {
     const WeightArgs *own = arguments;
@@ -30,6 +41,7 @@ void convolve_weight(const void *arguments, void *const *operands, i64 chunk, vo
     const i64 all_filters = args->groups * args->filters, filter = group * args->filters + f.first;
     const ITEM *data = (const ITEM *)operands[0] + group * args->channels + c.first;
 
+    const i64 data_pitch = args->width.stride * args->pixel_stride;
     const i64 patch = count_taps(args) * c.count, width = args->vectors * LANES;
     const i64 pitch = odd_pitch(patch), head_pitch = odd_pitch(f.count);
     ITEM *totals = carve(&scratch, f.count * pitch, sizeof(ITEM));
@@ -53,21 +65,19 @@ void convolve_weight(const void *arguments, void *const *operands, i64 chunk, vo
                 copy_items(patches + p * pitch + tap * taps.depth, taps.reads[tap * count + p],
                            taps.depth);
         }
-        /* The first two panels fetch the next batch's factors. */
-        const i64 stride = args->width.stride * args->pixel_stride * sizeof(ITEM);
-        const Ahead next[] = {
-            {head + count * all_filters, all_filters * sizeof(ITEM), CACHE_LINE,
-             divide_up(f.count, LINE_ITEMS)},
-            {taps.reads[taps.count * count - 1], stride, CACHE_LINE, divide_up(c.count, LINE_ITEMS)},
-            {0},
-        };
+        const ITEM *next_head = beyond(head, count * all_filters);
+        const ITEM *next_data = taps.reads[taps.count * count - 1];
+        const i64 panels = divide_up(patch, width), half = divide_up(panels, 2);
         product.depth = count;
         product.mode = done ? ADD : START;
-        for (i64 item = 0; item < patch; item += width) {
+        for (i64 n = 0, item = 0; n < panels; n++, item += width) {
             product.panel = patches + item;
             product.vectors = divide_up(least(width, patch - item), LANES);
             product.sums = totals + item;
-            product.ahead = next[least(item / width, 2)];
+            product.ahead =
+                n < half
+                    ? rows_ahead(&product, next_head, f.count, all_filters, n, half)
+                    : rows_ahead(&product, next_data, c.count, data_pitch, n - half, panels - half);
             ((Multiply *)(intptr_t)own->multiply)(&product);
         }
     }

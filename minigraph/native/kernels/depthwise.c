@@ -69,7 +69,8 @@ INLINE void correlate(const Taps *taps, i64 pixels, i64 tap, i64 c, const ITEM *
     for (i64 p = 0; p < pixels; p++, head += channels)
         UNROLLED_FOR (int r = 0; r < rows; r++)
             UNROLLED_FOR (int v = 0; v < vectors; v++)
-                tile[r][v] += load(reads[r * pixels + p] + at + v * LANES) * load(head + at + v * LANES);
+                tile[r][v] +=
+                    load(reads[r * pixels + p] + at + v * LANES) * load(head + at + v * LANES);
     UNROLLED_FOR (int r = 0; r < rows; r++)
         UNROLLED_FOR (int v = 0; v < vectors; v++)
             *(Vector *)(totals + (tap + r) * pitch + c + v * LANES) += tile[r][v];
@@ -80,7 +81,8 @@ INLINE void correlate_taps(const Taps *taps, i64 pixels, i64 c, const ITEM *head
     i64 tap = 0;
     for (; tap + 3 <= taps->count; tap += 3)
         correlate(taps, pixels, tap, c, head, totals, pitch, 3, vectors);
-    for (; tap < taps->count; tap++) correlate(taps, pixels, tap, c, head, totals, pitch, 1, vectors);
+    for (; tap < taps->count; tap++)
+        correlate(taps, pixels, tap, c, head, totals, pitch, 1, vectors);
 }
 
 /* The operands are the data, the output's gradient, and the result: (parts, channels, taps). */

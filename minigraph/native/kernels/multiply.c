@@ -4,8 +4,8 @@
 INLINE void tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_step, const int rows,
                  const int vectors) {
     Vector sums[TILE_ROWS][TILE_VECTORS];
-    ITEM *const stored = product->sums + first * product->sums_pitch;
-    const i64 sums_pitch = product->sums_pitch;
+    ITEM *stored = product->sums + first * product->sums_pitch;
+    i64 sums_pitch = product->sums_pitch;
     UNROLLED_FOR (int r = 0; r < rows; r++)
         UNROLLED_FOR (int v = 0; v < vectors; v++) sums[r][v] = (Vector){0};
     if (product->mode == RESUME)
@@ -32,6 +32,8 @@ INLINE void tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_s
         } while ((k += step) != end);
     } while (++tap < product->taps);
 
+    /* Or gcc works out every address of the sums beforehand, and spills them. */
+    __asm__("" : "+r"(stored), "+r"(sums_pitch) : "r"(panel));
     if (product->mode == ADD)
         UNROLLED_FOR (int r = 0; r < rows; r++)
             UNROLLED_FOR (int v = 0; v < vectors; v++)

@@ -21,7 +21,8 @@ typedef struct {
 } Box;
 
 INLINE char *corner(const Rows *rows, i64 number, void *operand, Box box) {
-    return (char *)operand + (box.row * rows->pitches[number] + box.column) * rows->item_bytes[number];
+    return (char *)operand +
+           (box.row * rows->pitches[number] + box.column) * rows->item_bytes[number];
 }
 
 INLINE void run_formula(const Rows *rows, Box box, void *const *starts, const i64 *pitches) {

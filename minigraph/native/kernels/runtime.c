@@ -1,7 +1,9 @@
 /* Runs launches on a small pool of threads.
  *
- * The caller works too, and chunks are claimed from a counter, so a worker that is asleep or has
- * lost its core delays nothing. A caller that finds the pool busy works alone.
+ * Each thread is dealt a run of a launch's chunks, so that it mostly reads what it wrote itself in
+ * the launch before: another core's cache can be slower to reach than memory. A thread that has
+ * finished takes chunks off the ends of the others' runs, so a worker that is asleep or has lost
+ * its core delays nothing. The caller works too, and works alone if it finds the pool busy.
  */
 #define _POSIX_C_SOURCE 200809L
 #include <pthread.h>
@@ -16,12 +18,12 @@
 enum {
     SPIN_NANOSECONDS = 200 * 1000,         /* then an idle worker sleeps */
     RETURN_NANOSECONDS = 50 * 1000 * 1000, /* then Python gets to see signals */
-    THREAD_BITS = 12,
+    MAX_THREADS = 1023,
     PAGE = 4096,
 };
 
 typedef struct {
-    i64 kernel, args, chunks, scratch_bytes, operand_count;
+    i64 kernel, args, first_chunk, chunks, scratch_bytes, operand_count;
     i64 operands; /* the address of (slot, offset) pairs; a negative slot is NULL */
 } Launch;
 
@@ -30,15 +32,24 @@ typedef struct {
     const void *args;
     void *const *operands;
     char *scratch;
-    i64 scratch_bytes, chunks;
+    i64 scratch_bytes, first_chunk, chunks;
 } Job;
 
+/* Unclaimed chunks, and how many threads may claim them: one word, so that a claim is atomic. */
+typedef union {
+    struct {
+        uint64_t begin : 27, end : 27, threads : 10;
+    };
+    uint64_t word;
+} Share;
+
 static struct {
-    /* The unclaimed chunks, above the number of threads that may claim them. */
-    _Alignas(64) _Atomic i64 ticket;
-    _Alignas(64) _Atomic i64 finished;
-    _Alignas(64) Job job; /* steady for as long as any of its chunks is unfinished */
-    atomic_bool busy;
+    struct {
+        _Alignas(CACHE_LINE) _Atomic uint64_t word;
+    } shares[MAX_THREADS];
+    _Alignas(CACHE_LINE) _Atomic i64 finished;
+    _Alignas(CACHE_LINE) Job job; /* steady for as long as any of its chunks is unfinished */
+    _Alignas(CACHE_LINE) atomic_bool busy;
     atomic_int sleepers;
     int workers;
     pthread_mutex_t lock;
@@ -61,28 +72,42 @@ INLINE void relax(void) {
 #endif
 }
 
-INLINE bool offers_work(i64 ticket, int thread) {
-    return ticket >> THREAD_BITS && thread < (ticket & ((1 << THREAD_BITS) - 1));
+INLINE bool has_work(int thread) {
+    const Share share = {.word = pool.shares[thread].word};
+    return share.begin < share.end;
+}
+
+/* Run what is left of one thread's share, and return how many chunks that was. */
+static i64 work_on(int owner, int thread) {
+    i64 done = 0;
+    Share share = {.word = pool.shares[owner].word};
+    while (share.begin < share.end && thread < (int)share.threads) {
+        Share rest = share;
+        const i64 chunk = owner == thread ? rest.begin++ : --rest.end;
+        if (!atomic_compare_exchange_weak(&pool.shares[owner].word, &share.word, rest.word))
+            continue;
+        const Job *job = &pool.job;
+        job->kernel(job->args, job->operands, job->first_chunk + chunk,
+                    job->scratch + thread * job->scratch_bytes);
+        done++;
+        share = rest;
+    }
+    return done;
 }
 
 static void work(int thread) {
-    for (i64 ticket = pool.ticket; offers_work(ticket, thread);) {
-        if (!atomic_compare_exchange_weak(&pool.ticket, &ticket, ticket - (1 << THREAD_BITS)))
-            continue;
-        const Job *job = &pool.job;
-        i64 chunk = job->chunks - (ticket >> THREAD_BITS);
-        job->kernel(job->args, job->operands, chunk, job->scratch + thread * job->scratch_bytes);
-        pool.finished++;
-        ticket = pool.ticket;
-    }
+    const int threads = (Share){.word = pool.shares[thread].word}.threads;
+    i64 done = 0;
+    for (int turn = 0; turn < threads; turn++) done += work_on((thread + turn) % threads, thread);
+    pool.finished += done;
 }
 
 static void await_work(int thread) {
     for (i64 deadline = now() + SPIN_NANOSECONDS; now() < deadline; relax())
-        if (offers_work(pool.ticket, thread)) return;
+        if (has_work(thread)) return;
     pthread_mutex_lock(&pool.lock);
     pool.sleepers++;
-    while (!offers_work(pool.ticket, thread)) pthread_cond_wait(&pool.wake, &pool.lock);
+    while (!has_work(thread)) pthread_cond_wait(&pool.wake, &pool.lock);
     pool.sleepers--;
     pthread_mutex_unlock(&pool.lock);
 }
@@ -110,13 +135,16 @@ static void hire_workers(int count) {
 static void run_job(Job job, int threads) {
     if (threads == 1 || atomic_exchange(&pool.busy, true)) {
         for (i64 chunk = 0; chunk < job.chunks; chunk++)
-            job.kernel(job.args, job.operands, chunk, job.scratch);
+            job.kernel(job.args, job.operands, job.first_chunk + chunk, job.scratch);
         return;
     }
     if (pool.workers < threads - 1) hire_workers(threads - 1);
     pool.job = job;
     pool.finished = 0;
-    pool.ticket = job.chunks << THREAD_BITS | threads;
+    for (int thread = threads - 1; thread >= 0; thread--) {
+        const i64 begin = job.chunks * thread / threads, end = job.chunks * (thread + 1) / threads;
+        pool.shares[thread].word = (Share){{begin, end, threads}}.word;
+    }
     if (pool.sleepers) {
         pthread_mutex_lock(&pool.lock);
         pthread_cond_broadcast(&pool.wake);
@@ -155,13 +183,14 @@ i64 run_launches(const Launch *launches, i64 next, i64 end, char *const *slots, 
         for (i64 i = 0; i < launch->operand_count; i++)
             operands[i] = places[2 * i] < 0 ? NULL : slots[places[2 * i]] + places[2 * i + 1];
 
-        int helpers = (int)least(least(threads, launch->chunks), (1 << THREAD_BITS) - 1);
+        int helpers = (int)least(least(threads, launch->chunks), MAX_THREADS);
         i64 each = divide_up(launch->scratch_bytes, PAGE) * PAGE;
         char *scratch = scratch_of(each * helpers);
         if (!scratch) return -1;
         Kernel *kernel = (Kernel *)(intptr_t)launch->kernel;
         const void *args = (const void *)(intptr_t)launch->args;
-        run_job((Job){kernel, args, operands, scratch, each, launch->chunks}, helpers);
+        run_job((Job){kernel, args, operands, scratch, each, launch->first_chunk, launch->chunks},
+                helpers);
         if (next < end && now() > deadline) break;
     }
     return next;

@@ -20,7 +20,8 @@ INLINE i64 count_taps(const ConvolveArgs *args) {
 /* Room for so many pixels, each of whose taps reads so many channels. */
 static inline Taps new_taps(const ConvolveArgs *args, i64 run, i64 pixels, i64 channels,
                             void **scratch) {
-    Taps taps = {.args = args, .run = run, .count = count_taps(args) / run, .depth = run * channels};
+    Taps taps = {
+        .args = args, .run = run, .count = count_taps(args) / run, .depth = run * channels};
     taps.reads = carve(scratch, taps.count * pixels, sizeof *taps.reads);
     taps.zeros = memset(carve(scratch, taps.depth, sizeof(ITEM)), 0, taps.depth * sizeof(ITEM));
     taps.edges = carve(scratch, run > 1 ? taps.count * pixels * taps.depth : 0, sizeof(ITEM));

@@ -62,6 +62,11 @@ INLINE void copy_items(ITEM *to, const ITEM *from, i64 count) {
 /* A pitch of an odd number of cache lines, so that rows do not compete for the same sets. */
 INLINE i64 odd_pitch(i64 items) { return (divide_up(items, LINE_ITEMS) | 1) * LINE_ITEMS; }
 
+/* An address to fetch, which may lie outside any buffer. */
+INLINE const void *beyond(const ITEM *start, i64 items) {
+    return (const void *)((uintptr_t)start + items * sizeof(ITEM));
+}
+
 /* Fetch a dense run, a share in each tile of a product. */
 INLINE Ahead spread_over(const Product *product, const void *start, i64 bytes) {
     const i64 steps = product->taps * product->depth, tiles = divide_up(product->count, TILE_ROWS);

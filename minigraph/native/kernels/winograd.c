@@ -1,8 +1,8 @@
 /* 3x3 convolution at stride 1, by Winograd's method.
  *
- * A chunk is a run of tiles by a run of blocks of filters. Weights are packed as
- * [block][channel][tap][filter], and transformed here: stored so, they would take four times the
- * memory, and deep layers would wait on it.
+ * A chunk is a run of tiles by a run of blocks of filters. Weights are packed as for convolve.c,
+ * and transformed here: stored so, they would take four times the memory, and deep layers would
+ * wait on it.
  */
 #include "rows.h"
 #include "winograd.h"
@@ -13,21 +13,21 @@ typedef struct {
     Rows epilogue;
 } WinogradArgs;
 
-/* One row of the points of some channels' weights, as a panel for each. */
-INLINE void transform_weights(const ITEM *weights, i64 channels, i64 width, ITEM *panels, i64 pitch,
-                              const int row) {
-    for (i64 c = 0; c < channels; c++, weights += 9 * width, panels += width)
-        for (i64 f = 0; f < width; f += LANES) {
-            Vector across[3], points[SIDE];
-            UNROLLED_FOR (int j = 0; j < 3; j++) {
-                Vector down[3];
-                UNROLLED_FOR (int i = 0; i < 3; i++) down[i] = load(weights + (i * 3 + j) * width + f);
-                weights_to_points(down, points);
-                across[j] = points[row];
-            }
-            weights_to_points(across, points);
-            UNROLLED_FOR (int j = 0; j < SIDE; j++) store(panels + j * pitch + f, points[j]);
+/* One row of the points of `count` weights, as a panel for each. */
+INLINE void transform_weights(const ITEM *weights, i64 tap_pitch, i64 count, ITEM *panels,
+                              i64 pitch, const int row) {
+    for (i64 at = 0; at < count; at += LANES) {
+        Vector across[3], points[SIDE];
+        UNROLLED_FOR (int j = 0; j < 3; j++) {
+            Vector down[3];
+            UNROLLED_FOR (int i = 0; i < 3; i++)
+                down[i] = load(weights + (i * 3 + j) * tap_pitch + at);
+            weights_to_points(down, points);
+            across[j] = points[row];
         }
+        weights_to_points(across, points);
+        UNROLLED_FOR (int j = 0; j < SIDE; j++) store(panels + j * pitch + at, points[j]);
+    }
 }
 
 /* Multiply the data by one block of weights, at every point. */
@@ -35,21 +35,23 @@ static void multiply_block(const WinogradArgs *own, Product product, const ITEM 
                            Planes data, Planes sums, ITEM *panels) {
     const i64 channels = own->shape.channels, width = product.panel_pitch;
     const i64 depth = divide_up(channels, divide_up(channels, own->panel_steps));
-    const i64 pitch = odd_pitch(depth * width);
+    const i64 pitch = odd_pitch(depth * width), tap_pitch = channels * width;
     for (i64 c = 0; c < channels; c += depth) {
         product.depth = least(depth, channels - c);
         product.mode = c ? ADD : START;
-        const ITEM *own_weights = weights + c * 9 * width;
-        const ITEM *next = own_weights + product.depth * 9 * width;
-        const i64 share = depth * 9 * width * sizeof(ITEM) / POINTS;
-        product.ahead = spread_over(&product, NULL, share);
+        /* Meanwhile each product fetches a quarter of one tap of the weights that come next. */
+        const i64 next = c + depth < channels ? (c + depth) * width : 9 * tap_pitch;
+        const i64 quarter = depth * width / 4;
+        product.ahead = spread_over(&product, NULL, quarter * sizeof(ITEM));
         UNROLLED_FOR (int row = 0; row < SIDE; row++) {
-            transform_weights(own_weights, product.depth, width, panels, pitch, row);
+            transform_weights(weights + c * width, tap_pitch, product.depth * width, panels, pitch,
+                              row);
             for (i64 j = 0, point = row * SIDE; j < SIDE; j++, point++) {
                 product.skip = point * data.point_pitch + c;
                 product.panel = panels + j * pitch;
                 product.sums = sums.start + point * sums.point_pitch;
-                product.ahead.start = (const void *)((uintptr_t)next + point * share);
+                product.ahead.start =
+                    beyond(weights, next + point / 4 * tap_pitch + point % 4 * quarter);
                 ((Multiply *)(intptr_t)own->multiply)(&product);
             }
         }
@@ -97,8 +99,9 @@ void winograd(const void *arguments, void *const *operands, i64 chunk, void *scr
     const ITEM **rows = carve(&scratch, tiles.count, sizeof *rows);
     for (i64 t = 0; t < tiles.count; t++) rows[t] = data.start + t * data.tile_pitch;
 
-    const Images images = {operands[0],      new_zeros(channels, &scratch), args->height.size,
-                           args->width.size, channels,                      channels};
+    const Images images = {operands[0],       new_zeros(channels, &scratch),
+                           args->height.size, args->width.size,
+                           channels,          channels};
     transform_data(args, images, tiles, data);
     Product product = {.rows = rows, .count = tiles.count, .taps = 1, .step = 1};
     product.panel_pitch = product.sums_pitch = width;

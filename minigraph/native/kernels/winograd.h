@@ -60,21 +60,21 @@ INLINE void outputs_to_points(const Vector y[OUTPUTS], Vector to[SIDE]) {
 
 /* Apply a transform from `m` values to `n` down the columns of a square, and then along its rows.
  * READ and WRITE are expressions of the row i and the column j; WRITE stores `value`. */
-#define BOTH_WAYS(transform, m, n, READ, WRITE)                   \
-    do {                                                          \
-        Vector halfway[n][m], from[m], to_[n];                    \
-        UNROLLED_FOR (int j = 0; j < m; j++) {                    \
-            UNROLLED_FOR (int i = 0; i < m; i++) from[i] = READ;  \
-            transform(from, to_);                                 \
+#define BOTH_WAYS(transform, m, n, READ, WRITE)                          \
+    do {                                                                 \
+        Vector halfway[n][m], from[m], to_[n];                           \
+        UNROLLED_FOR (int j = 0; j < m; j++) {                           \
+            UNROLLED_FOR (int i = 0; i < m; i++) from[i] = READ;         \
+            transform(from, to_);                                        \
             UNROLLED_FOR (int i = 0; i < n; i++) halfway[i][j] = to_[i]; \
-        }                                                         \
-        UNROLLED_FOR (int i = 0; i < n; i++) {                    \
-            transform(halfway[i], to_);                           \
-            UNROLLED_FOR (int j = 0; j < n; j++) {                \
-                const Vector value = to_[j];                      \
-                WRITE;                                            \
-            }                                                     \
-        }                                                         \
+        }                                                                \
+        UNROLLED_FOR (int i = 0; i < n; i++) {                           \
+            transform(halfway[i], to_);                                  \
+            UNROLLED_FOR (int j = 0; j < n; j++) {                       \
+                const Vector value = to_[j];                             \
+                WRITE;                                                   \
+            }                                                            \
+        }                                                                \
     } while (0)
 
 /* The first output of a tile. Tiles are numbered along rows, then down, then by image. */

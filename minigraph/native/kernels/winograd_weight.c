@@ -50,10 +50,18 @@ void winograd_weight(const void *arguments, void *const *operands, i64 chunk, vo
     const ITEM **rows = carve(&scratch, f.count, sizeof *rows);
     for (i64 r = 0; r < f.count; r++) rows[r] = heads.start + r;
 
-    const Images data_images = {(const ITEM *)operands[0] + c.first, zeros, args->height.size,
-                                args->width.size, args->channels, c.count};
-    const Images head_images = {(const ITEM *)operands[1] + f.first, zeros, args->height.outputs,
-                                args->width.outputs, args->filters, f.count};
+    const Images data_images = {(const ITEM *)operands[0] + c.first,
+                                zeros,
+                                args->height.size,
+                                args->width.size,
+                                args->channels,
+                                c.count};
+    const Images head_images = {(const ITEM *)operands[1] + f.first,
+                                zeros,
+                                args->height.outputs,
+                                args->width.outputs,
+                                args->filters,
+                                f.count};
     const i64 width = args->vectors * LANES;
     Product product = {.rows = rows, .count = f.count, .taps = 1, .step = heads.tile_pitch};
     product.panel_pitch = product.sums_pitch = data.tile_pitch;
@@ -74,5 +82,5 @@ void winograd_weight(const void *arguments, void *const *operands, i64 chunk, vo
     }
     for (i64 r = 0; r < f.count; r++)
         finish_filter(result + ((f.first + r) * args->channels + c.first) * 9,
-                     sums.start + r * sums.tile_pitch, sums.point_pitch, c.count);
+                      sums.start + r * sums.tile_pitch, sums.point_pitch, c.count);
 }
