@@ -101,7 +101,8 @@ def model_cases(folder: Path) -> Iterator[Case]:
     """Trained checkpoints, at the input shapes that the folder's manifest.json gives."""
     import minigraph as mx
 
-    for name, model in json.loads((folder / "manifest.json").read_text()).items():
+    for model in json.loads((folder / "manifest.json").read_text())["models"]:
+        name = model["name"]
         if (checkpoint := folder / name / "model-0000.params").exists():
             symbol = mx.sym.load(folder / name / "model-symbol.json")
             shapes = {key: each["shape"] for key, each in model["inputs"].items()}
