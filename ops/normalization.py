@@ -96,6 +96,13 @@ class Normalize(Op):
     def _inverse_deviation(self, var: Entry) -> Entry:
         return elementwise(lambda var: 1 / expr.sqrt(var + self.eps), var)
 
+    def scale_and_shift(self, inputs: Sequence[Entry]) -> tuple[Entry, Entry] | None:
+        if self.axes is not None:
+            return None
+        _, gamma, beta, mean, var = inputs
+        scale = elementwise(lambda s, g: s * g, self._inverse_deviation(var), gamma)
+        return scale, elementwise(lambda b, m, s: b - m * s, beta, mean, scale)
+
     def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
         data, gamma, beta, mean, var = inputs
         inverse = self._inverse_deviation(var)

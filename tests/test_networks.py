@@ -12,7 +12,7 @@ from minigraph.test_utils import check_memory_plan
 
 S = mx.sym
 x = S.Variable("x")
-EXACT = ("folding", "epilogues", "sums", "concat", "slices")
+EXACT = ("epilogues", "sums", "concat", "slices")
 
 
 @pytest.fixture(autouse=True)
@@ -152,6 +152,19 @@ def test_convolutions_write_straight_into_a_concat():
     for disable, copies in ((), 0), (["concat"], 1):
         plan = bind(net := conv(joined, 4), values_for(net, (1, 3, 6, 6)), "null", disable=disable)
         assert sum(step.name == "join" for step in plan.memory_plan.steps) == copies
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_batch_norm_is_folded_into_weights_that_nothing_else_needs(shared, backend):
+    first = conv(x, 6, name="conv")
+    net = S.BatchNorm(S.BatchNorm(first, fix_gamma=False, name="bn"), name="twice")
+    net = S.BatchNorm(S.FullyConnected(net + first if shared else net, num_hidden=4))
+    values = values_for(net, (2, 3, 5, 5))
+    folded, plain = (bind(net, values, "null", disable=names) for names in ((), ["folding"]))
+    np.testing.assert_allclose(results(folded), results(plain), 1e-5, 1e-5)
+    assert not kernels(plain, "prologue")
+    scaled = [each for each in folded.memory_plan.tensors if each.shape == (6, 3, 3, 3)]
+    assert len(scaled) == (1 if shared else 2)
 
 
 def test_folded_values_follow_every_later_write():

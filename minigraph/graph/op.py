@@ -212,6 +212,10 @@ class Op(
         """
         return self if self.is_per_sample and split[0] and not any(split[1:]) else None
 
+    def scale_and_shift(self, inputs: Sequence[Entry]) -> tuple[Entry, Entry] | None:
+        """If it is first input * scale + shift, and neither depends on that input: those two."""
+        return None
+
     def needs_output(self, position: int) -> bool:
         """Whether its kernel must have memory for an output even if nobody reads it."""
         return False

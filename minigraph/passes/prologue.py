@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from minigraph.families.contraction import Convolve
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 
@@ -31,11 +32,13 @@ def find_prologue(
                 constant.add(node)
             if node.op.prepares:
                 wanted.append(Entry(node))
-        else:  # what it reads is worth keeping if that is constant, or has a value for each channel
+        else:  # worth keeping are constants, values for each channel, and weights
+            weights = node.inputs[1:] if isinstance(node.op, Convolve) else ()
             wanted += [
                 entry
                 for entry in node.inputs
-                if entry.node in constant or (entry.node in steady and entry.spec.is_vector)
+                if entry.node in constant
+                or (entry.node in steady and (entry.spec.is_vector or entry in weights))
             ]
     chosen = graph.needed_by(wanted)
     return _connected([node for node in steps if node in chosen])

@@ -16,7 +16,7 @@ Optimisation = Literal["layout", "folding", "winograd", "epilogues", "sums", "co
 class BindOptions:
     """Pass as `options=` to `bind`, `simple_bind` or `Module`.
 
-    Disabling layout or winograd changes the rounding of sums. No other switch changes a bit.
+    Disabling layout, folding or winograd changes rounding. No other switch changes a bit.
     """
 
     inplace: bool = True  # let a step overwrite an input that nothing reads later

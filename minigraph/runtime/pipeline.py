@@ -11,6 +11,7 @@ from minigraph.passes.checkpoints import keep_checkpoints
 from minigraph.passes.column_sums import fuse_column_sums
 from minigraph.passes.concat import write_into_joins
 from minigraph.passes.epilogues import attach_epilogues
+from minigraph.passes.fold import fold_into_weights
 from minigraph.passes.fuse import fuse
 from minigraph.passes.gradient import differentiate
 from minigraph.passes.layout import choose_layout
@@ -39,7 +40,9 @@ def optimise(
         graph = choose_layout(graph)
     if backward:
         graph = differentiate(graph, backward.specs, backward.head_count)
-    elif backend.slice_bytes and allows("slices"):
+    if not backward and allows("folding"):
+        graph = fold_into_weights(graph)
+    if not backward and backend.slice_bytes and allows("slices"):
         graph = graph.rewrite(lambda node: node.op.lower(node.inputs))
         graph = slice_batch(graph, backend.slice_bytes)
     graph = graph.rewrite(lambda node: node.op.lower(node.inputs) or backend.lower(node, options))

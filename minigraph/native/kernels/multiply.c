@@ -1,8 +1,32 @@
 /* The inner loop of every dense contraction: a tile of sums that stays in registers. */
 #include "tile.h"
 
+enum { UNROLL = 4 };
+
+/* Left to itself, gcc moves the sums from register to register in an unrolled loop. */
+INLINE void add_product(Vector *sum, Vector a, Vector b) {
+#if (defined(__FMA__) && VECTOR_BYTES == 32) || (defined(__AVX512F__) && VECTOR_BYTES == 64)
+    if (sizeof(ITEM) == 4) {
+        __asm__("vfmadd231ps %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
+        return;
+    }
+#endif
+    *sum += a * b;
+}
+
+INLINE void add_step(Vector sums[TILE_ROWS][TILE_VECTORS], const ITEM *const *reads, i64 k,
+                     const ITEM *panel, const int rows, const int vectors) {
+    Vector across[TILE_VECTORS];
+    UNROLLED_FOR (int v = 0; v < vectors; v++) across[v] = load(panel + v * LANES);
+    UNROLLED_FOR (int r = 0; r < rows; r++)
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
+            add_product(&sums[r][v], across[v], reads[r][k] - (Vector){0});
+}
+
+/* If it `is_dense`, its strides are constants. That saves a tenth of the instructions, which counts
+ * when another thread shares the core. */
 INLINE void tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_step, const int rows,
-                 const int vectors) {
+                 const int vectors, const bool is_dense) {
     Vector sums[TILE_ROWS][TILE_VECTORS];
     ITEM *stored = product->sums + first * product->sums_pitch;
     i64 sums_pitch = product->sums_pitch;
@@ -14,7 +38,8 @@ INLINE void tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_s
                 sums[r][v] = load(stored + r * sums_pitch + v * LANES);
 
     const ITEM *panel = product->panel;
-    const i64 pitch = product->panel_pitch, step = product->step;
+    const i64 pitch = is_dense ? vectors * LANES : product->panel_pitch;
+    const i64 step = is_dense ? 1 : product->step;
     const i64 end = product->skip + product->depth * step;
     i64 tap = 0;
     do {
@@ -22,14 +47,17 @@ INLINE void tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_s
         UNROLLED_FOR (int r = 0; r < rows; r++)
             reads[r] = product->rows[tap * product->count + first + r];
         i64 k = product->skip;
-        do {
-            Vector across[TILE_VECTORS];
-            UNROLLED_FOR (int v = 0; v < vectors; v++) across[v] = load(panel + v * LANES);
+        for (; is_dense && k + UNROLL <= end; k += UNROLL, panel += UNROLL * pitch) {
             __builtin_prefetch((const void *)ahead, 0, 2);
-            UNROLLED_FOR (int r = 0; r < rows; r++)
-                UNROLLED_FOR (int v = 0; v < vectors; v++) sums[r][v] += across[v] * reads[r][k];
-            panel += pitch, ahead += ahead_step;
-        } while ((k += step) != end);
+            __builtin_prefetch((const void *)(ahead + ahead_step * 2), 0, 2);
+            ahead += ahead_step * UNROLL;
+            UNROLLED_FOR (int u = 0; u < UNROLL; u++)
+                add_step(sums, reads, k + u, panel + u * pitch, rows, vectors);
+        }
+        ROLLED_FOR (; k != end; k += step, panel += pitch, ahead += ahead_step) {
+            __builtin_prefetch((const void *)ahead, 0, 2);
+            add_step(sums, reads, k, panel, rows, vectors);
+        }
     } while (++tap < product->taps);
 
     /* Or gcc works out every address of the sums beforehand, and spills them. */
@@ -49,7 +77,10 @@ typedef void Tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_
 #define DEFINE_TILE(rows, vectors)                                                          \
     static void tile_##rows##_##vectors(const Product *product, i64 first, uintptr_t ahead, \
                                         i64 ahead_step) {                                   \
-        tile(product, first, ahead, ahead_step, rows, vectors);                             \
+        if (product->step == 1 && product->panel_pitch == vectors * LANES)                  \
+            tile(product, first, ahead, ahead_step, rows, vectors, true);                   \
+        else                                                                                \
+            tile(product, first, ahead, ahead_step, rows, vectors, false);                  \
     }
 #define LIST_TILE(rows, vectors) [vectors - 1][rows - 1] = tile_##rows##_##vectors,
 #define EACH_HEIGHT(DO, n) DO(1, n) DO(2, n) DO(3, n) DO(4, n) DO(5, n) DO(6, n)

@@ -70,7 +70,7 @@ INLINE const void *beyond(const ITEM *start, i64 items) {
 /* Fetch a dense run, a share in each tile of a product. */
 INLINE Ahead spread_over(const Product *product, const void *start, i64 bytes) {
     const i64 steps = product->taps * product->depth, tiles = divide_up(product->count, TILE_ROWS);
-    const i64 step_bytes = least(divide_up(bytes, steps * tiles), CACHE_LINE);
+    const i64 step_bytes = least(divide_up(bytes, steps * tiles), CACHE_LINE / 2);
     return (Ahead){start, step_bytes, step_bytes * steps, tiles};
 }
 
