@@ -12,15 +12,15 @@ from minigraph.graph.build import apply_all
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 
+_MOST_SUMS = 4  # in one kernel
+
 
 def fuse_column_sums(graph: Graph) -> Graph:
-    sums: dict[Node, list[Node]] = {}
-    for node in graph.nodes:
-        if _sums_columns(node):
-            sums.setdefault(node.inputs[0].owner.node, []).append(node)
+    sums = {node.inputs[0].owner: node for node in graph.nodes if _sums_columns(node)}
     if not sums:
         return graph
     readers, roots, forward = graph.readers(), set(graph.roots), graph.forward_nodes()
+    positions = {node: position for position, node in enumerate(graph.nodes)}
 
     def is_needed(entry: Entry, taken: Sequence[Node]) -> bool:
         return entry in roots or any(
@@ -29,13 +29,26 @@ def fuse_column_sums(graph: Graph) -> Graph:
         )
 
     changes: dict[Node, tuple[Node, Sequence[Entry]]] = {}
-    for source, found in sums.items():
-        kind = found[0].op, found[0].specs, source in forward
-        taken = [node for node in found if (node.op, node.specs, node in forward) == kind]
+    for source in filter(runs_by_rows, graph.nodes):
+        # A sum of one of its inputs can come along too, if the map can run as early as that.
+        ready = max((positions[entry.node] for entry in source.inputs), default=0)
+        terms = [
+            entry
+            for entry in (*source.entries, *dict.fromkeys(source.inputs))
+            if entry in sums
+            and positions[sums[entry]] > ready
+            and (entry.shape, entry.dtype) == source.specs[-1][:2]
+            and (sums[entry] in forward) == (source in forward)
+        ]
+        terms = [entry for entry in terms if sums[entry].op == sums[terms[0]].op][:_MOST_SUMS]
+        taken = [sums[entry] for entry in terms]
         stored = [entry for entry in source.entries if is_needed(entry, taken)]
         # If every result is stored anyway, the map does better as a convolution's epilogue.
-        if taken and len(stored) < len(source.specs) and len(taken) <= len(source.specs):
-            changes[source] = _fused(source, stored, taken), [*stored, *map(Entry, taken)]
+        if taken and len(stored) < len(source.specs):
+            first = min(source, *taken, key=positions.__getitem__)
+            changes[first] = _fused(source, stored, taken), [*stored, *map(Entry, taken)]
+            for entry in terms:
+                del sums[entry]
     return graph.substitute(changes)
 
 
@@ -49,15 +62,17 @@ def _sums_columns(node: Node) -> bool:
         and columns > 1  # a single column is summed in another order
         and data.dtype.kind == "f"
         and data.owner.shape[-1:] == (columns,)
-        and runs_by_rows(data.owner.node)
     )
 
 
 def _fused(source: Node, stored: Sequence[Entry], sums: Sequence[Node]) -> Node:
     op, reduction = source.op, sums[0].op
     assert isinstance(op, Map) and isinstance(reduction, Reduce)
-    wanted = [*stored, *(node.inputs[0].owner for node in sums)]
-    results = tuple([op.formula.results[entry.position] for entry in wanted])
+    numbers = dict(zip(source.entries, op.formula.results, strict=True))
+    for number, step in enumerate(op.formula.instructions):
+        if step.kind == "input":
+            numbers[source.inputs[step.value]] = number
+    results = tuple([numbers[e] for e in (*stored, *(node.inputs[0].owner for node in sums))])
     reordered = replace(op, formula=op.formula._replace(results=results))
     node = apply_all(ColumnSums(reordered, len(sums), reduction.span), source.inputs)[0].node
     node.origins = tuple(dict.fromkeys(o for each in (source, *sums) for o in each.origins))

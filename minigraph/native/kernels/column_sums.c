@@ -1,29 +1,15 @@
 /* A formula over rows, some of whose results are summed down the columns and never stored.
  * The sums have the order, and so the bits, of reduce.c's. Define ITEM, their type. */
+#ifndef REDUCE_SUM
+#define REDUCE_SUM
+#endif
+#include "columns.h"
 #include "rows.h"
-
-enum { STRIP = VECTOR_BYTES }; /* columns whose totals fill eight registers */
 
 typedef struct {
     i64 rows, columns, span, columns_per_chunk, batch, summed; /* the last `summed` operands */
     Rows formula;
 } SumsArgs;
-
-INLINE void add_strip(f64 *restrict totals, const ITEM *restrict from, i64 rows, i64 pitch,
-                      const int width) {
-    f64 sums[STRIP];
-    UNROLLED_FOR (int c = 0; c < width; c++) sums[c] = totals[c];
-    for (i64 r = 0; r < rows; r++, from += pitch)
-        ROLLED_FOR (int c = 0; c < width; c++) sums[c] += from[c];
-    UNROLLED_FOR (int c = 0; c < width; c++) totals[c] = sums[c];
-}
-
-static void add_rows(f64 *totals, const ITEM *from, i64 rows, i64 columns) {
-    i64 c = 0;
-    for (; c + STRIP <= columns; c += STRIP) add_strip(totals + c, from + c, rows, columns, STRIP);
-    for (; c + 8 <= columns; c += 8) add_strip(totals + c, from + c, rows, columns, 8);
-    for (; c < columns; c++) add_strip(totals + c, from + c, rows, columns, 1);
-}
 
 void column_sums(const void *block, void *const *operands, i64 chunk, void *scratch) {
     const SumsArgs *args = block;
@@ -46,7 +32,8 @@ void column_sums(const void *block, void *const *operands, i64 chunk, void *scra
         for (i64 n = 0; n < stored; n++) starts[n] = corner(formula, n, operands[n], box);
         run_formula(formula, box, starts, pitches);
         for (i64 n = 0; n < args->summed; n++)
-            add_rows(totals + n * columns.count, starts[stored + n], box.rows, columns.count);
+            combine_rows(totals + n * columns.count, starts[stored + n], box.rows, columns.count,
+                         columns.count);
     }
     for (i64 n = 0; n < args->summed; n++) {
         ITEM *to = (ITEM *)operands[stored + n] + span * args->columns + columns.first;

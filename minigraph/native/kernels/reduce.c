@@ -1,6 +1,5 @@
 /* Reduce each span of the middle axis of (outer, count, inner). See reduction.h for the order. */
-#include "kernel.h"
-#include "reduction.h"
+#include "columns.h"
 
 enum { COLUMNS = 256 };
 
@@ -44,8 +43,7 @@ static void reduce_tile(Result *restrict to, const ITEM *from, i64 count, i64 co
     }
     Total totals[COLUMNS];
     for (i64 c = 0; c < columns; c++) totals[c] = IDENTITY;
-    for (i64 i = 0; i < count; i++)
-        for (i64 c = 0; c < columns; c++) totals[c] = combine(totals[c], from[i * inner + c]);
+    combine_rows(totals, from, count, columns, inner);
     for (i64 c = 0; c < columns; c++) to[c] = (Result)totals[c];
 }
 
