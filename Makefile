@@ -3,13 +3,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint bench gpu test-cuda
+.PHONY: demo test test-slow lint bench bench-memory gpu test-cuda
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto -m "not slow"
+
+# The sanitizers, and very large graphs and tensors.
+test-slow: $(READY)
+	$(BIN)/python -m pytest -q -n 2 -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -21,6 +25,9 @@ lint: $(READY)
 bench: $(READY) .peers/mxnet .peers/others
 	$(BIN)/python benchmarks/run.py --mxnet .peers/mxnet/bin/python \
 		--torch .peers/others/bin/python --onnxruntime .peers/others/bin/python $(ARGS)
+
+bench-memory: $(READY) .peers/mxnet
+	$(BIN)/python benchmarks/memory.py --mxnet .peers/mxnet/bin/python $(ARGS)
 
 GPU_TESTS := env MX_CTX=gpu $(BIN)/python -m pytest -q -n 2 tests/gpu tests/reports
 

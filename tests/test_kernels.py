@@ -153,6 +153,18 @@ def test_winograd_errs_at_most_four_times_as_much(channels, side, always_winogra
         assert np.linalg.norm(fast - wanted) <= 4 * np.linalg.norm(plain - wanted)
 
 
+@pytest.mark.parametrize("kernel, stride, pad", [(7, 2, 3), (3, 2, 0), (4, 3, 1), (2, 2, 3)])
+def test_the_gradient_of_an_image_is_one_convolution(kernel, stride, pad):
+    window = {"kernel": (kernel,) * 2, "stride": (stride,) * 2, "pad": (pad,) * 2}
+    net = mx.sym.Convolution(x, num_filter=40, **window)
+    shapes = dict(zip(net.list_arguments(), net.infer_shape(x=(2, 2, 15, 20))[0], strict=True))
+    values = whole_numbers(shapes, "float32")
+    with environment("MINIGRAPH_CPU", "native"):
+        assert bind(net, values).debug_str().count(": Convolve ") == 2
+    found, wanted = (each[1] for each in on_both(net, values))
+    np.testing.assert_allclose(found, wanted, 0, 64 * np.finfo("f4").eps * abs(wanted).max())
+
+
 @pytest.mark.parametrize("shape", [(700, 3), (5, 70), (1100, 300), (2, 2049)])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_sums_inside_a_map_have_the_bits_of_sums_apart(shape, dtype, monkeypatch):

@@ -1,4 +1,4 @@
-"""The kernel tests again under AddressSanitizer and UBSan: a stray read changes no result."""
+"""Other tests again under AddressSanitizer and UBSan: a stray read changes no result."""
 
 import shutil
 import subprocess
@@ -23,15 +23,26 @@ def sanitizer_library():
     return found
 
 
-@pytest.mark.parametrize("tests", ["pooling", "not pooling"])
-def test_kernels_stay_inside_their_buffers(tests, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name, chosen, flags",
+    [
+        ("kernels", "pooling", ""),
+        ("kernels", "not pooling", ""),
+        ("kernels", "convolution or winograd", "-DVECTOR_BYTES=64 -DVECTOR_REGISTERS=32"),
+        ("networks", "bit or agrees or growing", ""),
+        ("conformance", "native", ""),
+    ],
+)
+def test_kernels_stay_inside_their_buffers(name, chosen, flags, tmp_path):
     compiler = tmp_path / "cc"
     compiler.write_text(COMPILER)
     compiler.chmod(0o755)
     finished = python(
-        *("-m", "pytest", "-q", "-x", "-s", "tests/test_kernels.py", "-k", tests),
+        *("-m", "pytest", "-q", "-x", "-s", f"tests/test_{name}.py", "-k", chosen),
         check=False,
-        CC=str(compiler),
+        CC=f"{compiler} {flags}",
+        MINIGRAPH_NUM_THREADS=1,  # so that no thread's scratch lies past another's
         XDG_CACHE_HOME=str(tmp_path),
         LD_PRELOAD=sanitizer_library(),
         ASAN_OPTIONS="detect_leaks=0",

@@ -16,6 +16,7 @@ from minigraph.passes.fuse import MAX_INSTRUCTIONS
 
 S = mx.sym
 x = S.Variable("x")
+pytestmark = pytest.mark.slow
 
 
 def test_a_chain_of_100_000_nodes_neither_recurses_nor_blows_up(tmp_path):

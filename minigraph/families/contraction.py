@@ -137,9 +137,7 @@ class ConvolveData(Contraction):
         return [parts[0][0] if parts[0][0].shape == shape else assemble(shape, parts)]
 
     def as_one_convolution(self, inputs: Sequence[Entry]) -> Sequence[Entry]:
-        """The same again, with each phase as more filters, whose kernels are padded with zeros."""
-        if any(axis.dilation > 1 or axis.stride > axis.kernel for axis in self.sweep):
-            return self.as_convolution(inputs)
+        """The same without dilation: each phase is more filters, with kernels padded by zeros."""
         head, weight = inputs
         (filters, channels, *_), rank = weight.shape, len(self.sweep)
         strides = [axis.stride for axis in self.sweep]

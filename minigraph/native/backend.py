@@ -88,7 +88,7 @@ class NativeBackend(Backend):
         self.slice_bytes = min(self.processor.last_cache // 4, self.slice_bytes)
 
     def lower(self, node: Node, options: BindOptions) -> Sequence[Entry] | None:
-        return lower_contraction(node, self.processor, options._allows("winograd"))
+        return lower_contraction(node, self.processor, options)
 
     def compile(self, steps: Sequence[Step]) -> Code:
         return _NativeCode(steps, self)

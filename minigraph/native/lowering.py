@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from minigraph.base import FLOAT32, DType
+from minigraph.base import FLOAT32
 from minigraph.families.contraction import Contraction, Convolve, ConvolveData, ConvolveWeight
 from minigraph.families.copy import Copy, Piece, Region
 from minigraph.families.map import Map
@@ -14,13 +14,20 @@ from minigraph.families.sweep import Sweep, count_taps, output_sizes
 from minigraph.graph.build import apply
 from minigraph.graph.formula import compile_expression, placeholders
 from minigraph.graph.node import Entry, Node
-from minigraph.graph.spec import divide_up
+from minigraph.graph.spec import TensorSpec, divide_up
 from minigraph.native.convolution import Depthwise, Direct, Winograd, count_tiles
 from minigraph.native.processor import Processor
 from minigraph.native.weight_gradient import DepthwiseParts, DirectParts, WinogradParts
+from minigraph.runtime.options import BindOptions
 
-# With fewer channels or filters, Winograd's transforms cost more than its products save.
-_LEAST_WINOGRAD_CHANNELS = 32
+_Kind = type[Direct | Winograd | Depthwise]
+_PARTS: dict[_Kind, type[DirectParts | WinogradParts | DepthwiseParts]] = {
+    Direct: DirectParts,
+    Winograd: WinogradParts,
+    Depthwise: DepthwiseParts,
+}
+# With fewer channels or filters, rearranging a convolution costs about what it saves.
+_MANY_CHANNELS = 32
 
 
 class PackWeights(Copy):
@@ -28,39 +35,52 @@ class PackWeights(Copy):
     is_cheap = False
 
 
-def lower_contraction(node: Node, processor: Processor, winograd: bool) -> Sequence[Entry] | None:
+def lower_contraction(
+    node: Node, processor: Processor, options: BindOptions
+) -> Sequence[Entry] | None:
     op = node.op
     if isinstance(op, ConvolveData):
-        channels, dtype = node.inputs[1].shape[1], node.specs[0].dtype
-        # A few channels, as in an image, fill the lanes only if all the phases share them.
-        few = op.groups == 1 and 2 * channels <= processor.lanes(dtype)
-        return op.as_one_convolution(node.inputs) if few else op.as_convolution(node.inputs)
-    if not isinstance(op, Convolve | ConvolveWeight):
-        return None
-    (filters, channels, *_), dtype, _ = (
-        node.inputs[1].spec if type(op) is Convolve else node.specs[0]
-    )
-    depthwise = filters == op.groups >= processor.lanes(dtype) and channels == 1
-    winograd = winograd and _suits_winograd(op, channels, filters, dtype)
+        if options._allows("phases") and _suits_one_convolution(op, node.inputs[1].spec, processor):
+            return op.as_one_convolution(node.inputs)
+        return op.as_convolution(node.inputs)
     if isinstance(op, Convolve):
-        kind = Depthwise if depthwise else Winograd if winograd else Direct
+        kind = _choose_kernel(op, node.inputs[1].spec, processor, options)
         return [_packed_and_finished(kind, op, node, processor)]
-    whole_vectors = not (channels % processor.lanes(dtype) or filters % processor.lanes(dtype))
-    parts = (
-        DepthwiseParts
-        if depthwise
-        else WinogradParts
-        if winograd and whole_vectors
-        else DirectParts
+    if isinstance(op, ConvolveWeight):
+        (weight,) = node.specs
+        kind = _choose_kernel(op, weight, processor, options)
+        if kind is Winograd and any(n % processor.lanes(weight.dtype) for n in weight.shape[:2]):
+            kind = Direct  # the other takes only whole vectors
+        parts = _PARTS[kind].planned(op, node.inputs[1].shape[0], weight, processor)
+        return [sum_to(apply(parts, *node.inputs), weight.shape, weight.dtype)]
+    return None
+
+
+def _suits_one_convolution(op: ConvolveData, weight: TensorSpec, processor: Processor) -> bool:
+    """A few channels, as in an image, fill the lanes only if all the phases share them.
+
+    The zeros in its weights can spread a NaN, so it is kept for where there is much to gain.
+    """
+    filters, channels, *_ = weight.shape
+    return (
+        op.groups == 1
+        and 2 * channels <= processor.lanes(weight.dtype)
+        and filters >= _MANY_CHANNELS
+        and any(axis.stride > 1 for axis in op.sweep)
+        and all(axis.dilation == 1 and axis.stride <= axis.kernel for axis in op.sweep)
     )
-    partial = parts.planned(op, node.inputs[1].shape[0], node.specs[0], processor)
-    return [sum_to(apply(partial, *node.inputs), node.specs[0].shape, dtype)]
 
 
-def _suits_winograd(op: Contraction, channels: int, filters: int, dtype: DType) -> bool:
+def _choose_kernel(
+    op: Contraction, weight: TensorSpec, processor: Processor, options: BindOptions
+) -> _Kind:
+    filters, channels, *_ = weight.shape
+    if filters == op.groups >= processor.lanes(weight.dtype) and channels == 1:
+        return Depthwise
     window = [(axis.kernel, axis.stride, axis.dilation) for axis in op.sweep]
-    fits = dtype == FLOAT32 and op.groups == 1 and window == [(3, 1, 1)] * 2
-    return fits and _winograd_pays(op.sweep, min(channels, filters))
+    fits = weight.dtype == FLOAT32 and op.groups == 1 and window == [(3, 1, 1)] * 2
+    pays = fits and _winograd_pays(op.sweep, min(channels, filters))
+    return Winograd if pays and options._allows("winograd") else Direct
 
 
 def _winograd_pays(sweep: Sweep, channels: int) -> bool:
@@ -69,12 +89,10 @@ def _winograd_pays(sweep: Sweep, channels: int) -> bool:
     Transforming the weights costs about as much as four tiles, and a tile as four direct pixels.
     """
     is_large = 4 * (count_tiles(sweep) + 4) < math.prod(output_sizes(sweep))
-    return is_large and channels >= _LEAST_WINOGRAD_CHANNELS
+    return is_large and channels >= _MANY_CHANNELS
 
 
-def _packed_and_finished(
-    kind: type[Direct | Winograd | Depthwise], op: Convolve, node: Node, processor: Processor
-) -> Entry:
+def _packed_and_finished(kind: _Kind, op: Convolve, node: Node, processor: Processor) -> Entry:
     data, weight, *bias = node.inputs
     shape, dtype, _ = node.specs[0]
     sums, offsets = placeholders(2)

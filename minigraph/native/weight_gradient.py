@@ -62,9 +62,7 @@ class DirectParts(Parts):
         vectors = cpu.tile_vectors(taps * each_channels, weight.dtype)
         chunks = op.groups * divide_up(channels, each_channels) * divide_up(filters, each_filters)
         pixels = _part_size(images * math.prod(output_sizes(op.sweep)), _LEAST_PIXELS, chunks)
-        batch = even_runs(
-            pixels, min(cpu.first_cache // 2 // (vectors * cpu.vector_bytes), _MOST_PIXELS)
-        )
+        batch = even_runs(pixels, _MOST_PIXELS)
         sizes = {"channels": each_channels, "filters": each_filters, "batch": batch}
         return cls(op.sweep, op.groups, pixels=pixels, vectors=vectors, **sizes)
 

@@ -9,14 +9,16 @@ from typing import Literal, get_args
 from minigraph.base import suggest
 
 Recompute = Literal["none", "cheap", "all"]
-Optimisation = Literal["layout", "folding", "winograd", "epilogues", "sums", "concat", "slices"]
+Optimisation = Literal[
+    "layout", "folding", "winograd", "phases", "epilogues", "sums", "concat", "slices"
+]
 
 
 @dataclass(frozen=True, kw_only=True)
 class BindOptions:
     """Pass as `options=` to `bind`, `simple_bind` or `Module`.
 
-    Disabling layout, folding or winograd changes rounding. No other switch changes a bit.
+    Disabling layout, folding, winograd or phases changes rounding. No other switch changes a bit.
     """
 
     inplace: bool = True  # let a step overwrite an input that nothing reads later

@@ -22,6 +22,13 @@ enum {
     PAGE = 4096,
 };
 
+/* Spare scratch would hide an overflow from the sanitizer. */
+#ifdef __SANITIZE_ADDRESS__
+#define EXACT_SCRATCH true
+#else
+#define EXACT_SCRATCH false
+#endif
+
 typedef struct {
     i64 kernel, args, first_chunk, chunks, scratch_bytes, operand_count;
     i64 operands; /* the address of (slot, offset) pairs; a negative slot is NULL */
@@ -162,7 +169,7 @@ static void run_job(Job job, int threads) {
 /* Memory that the calling thread keeps for its jobs. Its size is in its first page. */
 static char *scratch_of(i64 bytes) {
     void *block = pthread_getspecific(scratch_key);
-    if (!block || *(i64 *)block < bytes) {
+    if (!block || *(i64 *)block < bytes || (EXACT_SCRATCH && *(i64 *)block > bytes)) {
         free(block);
         if (posix_memalign(&block, PAGE, PAGE + bytes)) block = NULL;
         pthread_setspecific(scratch_key, block);
@@ -184,7 +191,8 @@ i64 run_launches(const Launch *launches, i64 next, i64 end, char *const *slots, 
             operands[i] = places[2 * i] < 0 ? NULL : slots[places[2 * i]] + places[2 * i + 1];
 
         int helpers = (int)least(least(threads, launch->chunks), MAX_THREADS);
-        i64 each = divide_up(launch->scratch_bytes, PAGE) * PAGE;
+        const i64 unit = EXACT_SCRATCH ? CACHE_LINE : PAGE;
+        i64 each = divide_up(launch->scratch_bytes, unit) * unit;
         char *scratch = scratch_of(each * helpers);
         if (!scratch) return -1;
         Kernel *kernel = (Kernel *)(intptr_t)launch->kernel;
