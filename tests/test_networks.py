@@ -36,10 +36,10 @@ def resnet(units, channels=32):
     return S.FullyConnected(S.Pooling(norm_relu(net), global_pool=True), num_hidden=5)
 
 
-def values_for(net, shape, dtype="float32"):
+def values_for(net, shape, dtype="float32", **dtypes):
     random, values = np.random.RandomState(0), {}
     arguments, _, states = net.infer_shape(x=shape)
-    types = net.infer_type(x=dtype)
+    types = net.infer_type(x=dtype, **dtypes)
     names = net.list_arguments() + net.list_auxiliary_states()
     for name, each, kind in zip(names, arguments + states, types[0] + types[2], strict=True):
         noise = random.standard_normal(each) / (np.prod(each[1:]) ** 0.5 if name != "x" else 1)
@@ -165,6 +165,20 @@ def test_batch_norm_is_folded_into_weights_that_nothing_else_needs(shared, backe
     assert not kernels(plain, "prologue")
     scaled = [each for each in folded.memory_plan.tensors if each.shape == (6, 3, 3, 3)]
     assert len(scaled) == (1 if shared else 2)
+
+
+def test_a_concat_takes_columns_from_an_input_that_seldom_changes():
+    parts = [S.FullyConnected(each, num_hidden=5) for each in (S.Variable("side", shape=(1, 4)), x)]
+    net = S.Group([x, S.FullyConnected(S.concat(*parts), num_hidden=2)])
+    values = values_for(net, (1, 7), side="float32")
+    assert_same_bits(*(results(bind(net, values, "null", disable=off)) for off in ((), EXACT)))
+
+
+def test_a_map_of_very_many_inputs_stays_apart():
+    terms = [S.FullyConnected(x, num_hidden=5) for _ in range(40)]
+    net = S.sum(S.add_n(*terms), axis=0)
+    values = values_for(net, (3, 7))
+    assert_same_bits(*(train_step(bind(net, values, disable=off)) for off in ((), EXACT)))
 
 
 def test_folded_values_follow_every_later_write():

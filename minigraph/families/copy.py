@@ -12,7 +12,7 @@ import numpy as np
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Array, Op, Output, Shapes
-from minigraph.graph.spec import Shape, Slicing, TensorSpec, channels_last_order, dense_strides
+from minigraph.graph.spec import Shape, Slices, TensorSpec, channels_last_order, dense_strides
 
 
 class Region(NamedTuple):
@@ -106,7 +106,7 @@ class Copy(Op):
         shape = Region.whole(self.shape).permuted(channels_last_order(len(self.shape))).shape
         return Copy(shape, tuple(pieces), self.fill), inputs
 
-    def sliced(self, inputs: Sequence[Entry], split: Sequence[bool], slicing: Slicing) -> Op | None:
+    def sliced(self, inputs: Sequence[Entry], split: Sequence[bool], slicing: Slices) -> Op | None:
         def by_sample(region: Region, shape: Shape) -> bool:
             sample = math.prod(shape) // slicing.batch
             return (region.shape[:1], region.strides[:1]) == ((slicing.batch,), (sample,))

@@ -19,12 +19,15 @@ from minigraph.graph.spec import TensorSpec, divide_up, with_size
 
 # A contraction's own inputs are its data and its weights.
 FACTORS = 2
+_MOST_OPERANDS = 12  # which leaves a kernel room for a bias, or for some sums
 
 
 def runs_by_rows(node: Node) -> bool:
     """Whether it is a map whose inputs each have a value for every element, or for every column."""
     op = node.op
     if not isinstance(op, Map) or not op.shape or op.formula.reads_index:
+        return False
+    if len(node.inputs) + len(node.specs) > _MOST_OPERANDS:
         return False
     sizes = math.prod(op.shape), op.shape[-1]
     return all(spec.stype == "default" for spec in node.specs) and all(

@@ -14,7 +14,7 @@ from minigraph.graph.formula import Formula, compile_expression, placeholders
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Array, Dispatch, Op, Output
 from minigraph.graph.sparse import SparseValue, align
-from minigraph.graph.spec import Shape, Slicing, StorageType, TensorSpec, broadcast_shapes
+from minigraph.graph.spec import Shape, Slices, StorageType, TensorSpec, broadcast_shapes
 
 _MOVES = {"input", "literal", "constant", "index", "cast"}
 
@@ -48,7 +48,7 @@ class Map(Op):
     def needs_output(self, position: int) -> bool:
         return True
 
-    def sliced(self, inputs: Sequence[Entry], split: Sequence[bool], slicing: Slicing) -> Op | None:
+    def sliced(self, inputs: Sequence[Entry], split: Sequence[bool], slicing: Slices) -> Op | None:
         varies = [len(x.shape) == len(self.shape) and x.shape[0] > 1 for x in inputs]
         if varies != list(split) or self.formula.reads_index:
             return None

@@ -9,7 +9,7 @@ from minigraph.base import MXNetError
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Array, Dispatch, Op
 from minigraph.graph.sparse import SparseValue, convert_storage
-from minigraph.graph.spec import Shape, Slicing, StorageType, TensorSpec
+from minigraph.graph.spec import Shape, Slices, StorageType, TensorSpec
 
 
 def apply_all(op: Op, inputs: Sequence[Entry], results: Sequence[TensorSpec] = ()) -> list[Entry]:
@@ -55,7 +55,7 @@ class View(Op):
             raise MXNetError(f"shape {inputs[0].shape} cannot be viewed as {self.shape}")
         return [result]
 
-    def sliced(self, inputs: Sequence[Entry], split: Sequence[bool], slicing: Slicing) -> Op | None:
+    def sliced(self, inputs: Sequence[Entry], split: Sequence[bool], slicing: Slices) -> Op | None:
         return View(slicing.shape(self.shape))
 
     def gradient(

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from minigraph.base import DType, MXNetError
-from minigraph.graph.spec import PartialShape, Shape, Slicing, StorageType, TensorSpec, merge_shapes
+from minigraph.graph.spec import PartialShape, Shape, Slices, StorageType, TensorSpec, merge_shapes
 
 if TYPE_CHECKING:
     from minigraph.graph.node import Entry
@@ -205,7 +205,7 @@ class Op(
         one, and the inputs to move so."""
         return None
 
-    def sliced(self, inputs: Sequence[Entry], split: Sequence[bool], slicing: Slicing) -> Op | None:
+    def sliced(self, inputs: Sequence[Entry], split: Sequence[bool], slicing: Slices) -> Op | None:
         """The same operator for a slice of the batch, if samples do not affect each other.
 
         The inputs marked in `split` hold samples, and the others serve them all.

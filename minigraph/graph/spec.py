@@ -43,7 +43,7 @@ class TensorSpec(NamedTuple):
         return f"{self.dtype}[{format_shape(self.shape)}]{storage}"
 
 
-class Slicing(NamedTuple):
+class Slices(NamedTuple):
     """A batch, taken `size` samples at a time. The last slice moves back to fit."""
 
     batch: int

@@ -13,6 +13,7 @@ from minigraph.codegen.render import c_type, input_types, output_types, render
 from minigraph.families.epilogue import FACTORS, ColumnSums, Finished
 from minigraph.families.map import Map
 from minigraph.graph.formula import Formula
+from minigraph.graph.op import Req
 from minigraph.graph.spec import divide_up
 from minigraph.native.launch import Launch, even_runs, scratch_for
 from minigraph.runtime.backend import Operand, Step
@@ -64,6 +65,7 @@ def epilogue_of(op: Finished, step: Step) -> tuple[list[int | Kernel], list[Oper
     """The arguments that end a convolution's own, and all its operands."""
     inputs, outputs = list(step.inputs), list(step.outputs)
     if op.place:
+        assert not op.place.begun or outputs[0].req is Req.INPLACE
         inputs = inputs[: len(inputs) - op.place.begun]
         skipped = op.place.first * outputs[0].spec.dtype.itemsize
         outputs[0] = outputs[0]._replace(offset=outputs[0].offset + skipped)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from minigraph.families.contraction import Convolve
+from minigraph.families.contraction import Contraction, Convolve
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 
@@ -26,7 +26,7 @@ def find_prologue(
         if node.is_variable:
             if roles == {"input"} and Entry(node) != data:
                 steady.add(node)
-        elif not roles and node.op.pure and sources <= steady:
+        elif not roles and sources <= steady and _can_keep(node):
             steady.add(node)
             if sources <= constant:
                 constant.add(node)
@@ -42,6 +42,11 @@ def find_prologue(
             ]
     chosen = graph.needed_by(wanted)
     return _connected([node for node in steps if node in chosen])
+
+
+def _can_keep(node: Node) -> bool:
+    """A contraction is no preparation, and may have to write into a Concat in the arena."""
+    return node.op.pure and not isinstance(node.op, Contraction)
 
 
 def _connected(steps: Sequence[Node]) -> list[list[Node]]:

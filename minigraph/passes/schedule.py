@@ -12,7 +12,7 @@ from minigraph.families.map import duplicate
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Variable
-from minigraph.graph.spec import Slicing
+from minigraph.graph.spec import Slices
 from minigraph.passes.prologue import find_prologue
 from minigraph.passes.slices import JoinSlices, TakeSlice
 
@@ -45,7 +45,7 @@ class Schedule:
         return range(self.forward.start)
 
     @property
-    def slicing(self) -> Slicing | None:
+    def slicing(self) -> Slices | None:
         take = self.steps[self.loop.start].op if self.loop else None
         return take.slicing if isinstance(take, TakeSlice) else None
 

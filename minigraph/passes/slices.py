@@ -13,7 +13,7 @@ from minigraph.families.contraction import Contraction
 from minigraph.families.copy import Copy, Piece, Region
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
-from minigraph.graph.spec import Slicing, divide_up
+from minigraph.graph.spec import Slices, divide_up
 
 # Weights that outweigh the whole batch's data by this much are not worth reading for each slice.
 _HEAVY = 4
@@ -25,7 +25,7 @@ class TakeSlice(Copy):
 
     pure = False
 
-    slicing: Slicing
+    slicing: Slices
 
 
 class JoinSlices(Copy):
@@ -38,6 +38,8 @@ def slice_batch(graph: Graph, slice_bytes: int) -> Graph:
     """The largest value of a slice takes about `slice_bytes`, or one sample's if that is more."""
     data = graph.data()
     if data is None or not data.shape or data.shape[0] < 2 or data.spec.stype != "default":
+        return graph
+    if graph.updates:  # a later slice must not see a state's next value
         return graph
     body, later = _divide(graph, data)
     if sum(isinstance(node.op, Contraction) for node in body) < 2:
@@ -75,7 +77,7 @@ def _divide(graph: Graph, data: Entry) -> tuple[dict[Node, None], dict[Node, Non
     """Of the nodes that depend on the data, in order: those that can be sliced, and the rest."""
     body: dict[Node, None] = {}
     later: dict[Node, None] = {}
-    one = Slicing(data.shape[0], 1)
+    one = Slices(data.shape[0], 1)
     for node in graph.nodes:
         split = [entry == data or entry.node in body for entry in node.inputs]
         if any(entry.node in later for entry in node.inputs):
@@ -85,7 +87,7 @@ def _divide(graph: Graph, data: Entry) -> tuple[dict[Node, None], dict[Node, Non
     return body, later
 
 
-def _can_slice(node: Node, split: Sequence[bool], slicing: Slicing) -> bool:
+def _can_slice(node: Node, split: Sequence[bool], slicing: Slices) -> bool:
     sizes = [entry.spec.nbytes for entry in node.inputs]
     weights = sum(size for size, is_split in zip(sizes, split, strict=True) if not is_split)
     return (
@@ -96,10 +98,10 @@ def _can_slice(node: Node, split: Sequence[bool], slicing: Slicing) -> bool:
     )
 
 
-def _choose(batch: int, most: int) -> Slicing:
+def _choose(batch: int, most: int) -> Slices:
     """The last slice moves back to fit, so prefer a size that repeats few samples."""
     sizes = range(most, most // 2, -1)
-    return Slicing(batch, min(sizes, key=lambda size: divide_up(batch, size) * size))
+    return Slices(batch, min(sizes, key=lambda size: divide_up(batch, size) * size))
 
 
 def _first(size: int) -> tuple[Piece]:

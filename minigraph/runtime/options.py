@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from minigraph.base import suggest
+from minigraph.base import require_choice
 
 Recompute = Literal["none", "cheap", "all"]
 Optimisation = Literal[
@@ -32,14 +32,9 @@ class BindOptions:
     def __post_init__(self) -> None:
         names = (self.disable,) if isinstance(self.disable, str) else tuple(self.disable)
         object.__setattr__(self, "disable", names)
-        _check_choice("recompute cannot be", self.recompute, get_args(Recompute))
+        require_choice(self.recompute, get_args(Recompute), "recompute")
         for name in names:
-            _check_choice("there is no optimisation", name, get_args(Optimisation))
+            require_choice(name, get_args(Optimisation), "a name in disable")
 
     def _allows(self, name: Optimisation) -> bool:
         return name not in self.disable
-
-
-def _check_choice(complaint: str, value: object, legal: Collection[str]) -> None:
-    if value not in legal:
-        raise ValueError(f"{complaint} {value!r}. To fix: {suggest(str(value), legal)}.")
