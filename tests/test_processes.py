@@ -67,8 +67,8 @@ def test_ctrl_c_stops_one_long_kernel_part_way(ctrl_c, monkeypatch):
     monkeypatch.setenv("MINIGRAPH_CPU", "native")
     monkeypatch.setenv("MINIGRAPH_NUM_THREADS", "1")
     window = {"kernel": (9, 9), "pad": (4, 4), "layout": "NHWC"}
-    net = mx.sym.Convolution(mx.sym.Variable("x"), num_filter=256, **window)
-    executor = net.simple_bind(mx.cpu(), "null", x=(16, 64, 64, 256))
+    net = mx.sym.Convolution(mx.sym.Variable("x"), num_filter=16, **window)
+    executor = net.simple_bind(mx.cpu(), "null", x=(32, 256, 256, 16))
     executor.arg_arrays[-1][:] = 1
     with pytest.raises(KeyboardInterrupt):
         ctrl_c()
