@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import functools
 import math
 from collections.abc import Iterator
 
@@ -12,14 +11,14 @@ import numpy as np
 from minigraph.base import DTYPES
 from minigraph.codegen.copies import Transfer, transfers
 from minigraph.codegen.loader import Kernel
-from minigraph.codegen.render import c_type, input_types, output_types, render
+from minigraph.codegen.render import c_type
 from minigraph.families.copy import Copy, broadcast_strides, merge_axes
 from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
-from minigraph.graph.formula import Formula
 from minigraph.graph.op import Req
 from minigraph.graph.spec import divide_up
+from minigraph.native.formulas import formula_kernel
 from minigraph.native.launch import (
     CHUNK_ELEMENTS,
     Launch,
@@ -40,24 +39,6 @@ class _Access(enum.IntEnum):
     SPREAD_ONCE = 2
     ADD = 3
     STREAM = 4
-
-
-@functools.cache
-def formula_kernel(formula: Formula) -> Kernel:
-    inputs, outputs = input_types(formula), output_types(formula)
-    uniform, varying = render(formula, "in{}[i]", "constants[{}]", "first + i")
-    lines = [
-        *(f"const {c_type(t)} *in{n} = operands[{n}];" for n, t in enumerate(inputs)),
-        *(f"{c_type(t)} *out{n} = operands[{len(inputs) + n}];" for n, t in enumerate(outputs)),
-        *uniform,
-        "INDEPENDENT for (i64 i = 0; i < count; i++) {",
-        *(f"    {line}" for line in varying),
-        *(f"    out{n}[i] = v{result};" for n, result in enumerate(formula.results)),
-        "}",
-    ]
-    head = "void ENTRY(i64 count, void *const *operands, const f64 *constants, i64 first) {"
-    source = "\n    ".join([f'#include "kernel.h"\n{head}', *lines]) + "\n}\n"
-    return Kernel(source, "formula", share=True)
 
 
 def map_launches(op: Map, step: Step) -> Iterator[Launch]:

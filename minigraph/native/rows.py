@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from minigraph.codegen.loader import Kernel
-from minigraph.codegen.render import c_type, input_types, output_types, render
+from minigraph.codegen.render import c_type, input_types, output_types
 from minigraph.families.epilogue import FACTORS, ColumnSums, Finished
 from minigraph.families.map import Map
-from minigraph.graph.formula import Formula
 from minigraph.graph.op import Req
 from minigraph.graph.spec import divide_up
+from minigraph.native.formulas import row_kernel
 from minigraph.native.launch import Launch, even_runs, scratch_for
 from minigraph.runtime.backend import Operand, Step
 
@@ -23,37 +22,12 @@ _STAGED_ITEMS = 2048  # of each sum's terms, which should stay in the first-leve
 _MOST_COLUMNS = 256
 
 
-@functools.cache
-def _row_kernel(formula: Formula) -> Kernel:
-    inputs, outputs = input_types(formula), output_types(formula)
-    pointers = [(f"const {c_type(dtype)}", f"in{n}") for n, dtype in enumerate(inputs)]
-    pointers += [(c_type(dtype), f"out{n}") for n, dtype in enumerate(outputs)]
-    uniform, varying = render(formula, "in{}[i]", "constants[{}]", "")
-    lines = [
-        *(f"{kind} *{name} = operands[{n}];" for n, (kind, name) in enumerate(pointers)),
-        *uniform,
-        "for (i64 row = 0; row < rows; row++) {",
-        "    INDEPENDENT for (i64 i = 0; i < columns; i++) {",
-        *(f"        {line}" for line in varying),
-        *(f"        out{n}[i] = v{result};" for n, result in enumerate(formula.results)),
-        "    }",
-        *(f"    {name} += pitches[{n}];" for n, (_, name) in enumerate(pointers)),
-        "}",
-    ]
-    head = (
-        "void ENTRY(i64 rows, i64 columns, void *const *operands, const i64 *pitches,"
-        " const f64 *constants) {"
-    )
-    source = "\n    ".join([f'#include "kernel.h"\n{head}', *lines]) + "\n}\n"
-    return Kernel(source, "rows", share=True)
-
-
 def _row_args(op: Map, pitches: Sequence[int]) -> list[int | Kernel]:
     sizes = [dtype.itemsize for dtype in (*input_types(op.formula), *output_types(op.formula))]
     spare = [0] * (_MAX_OPERANDS - len(sizes))
     assert len(pitches) == len(sizes) <= _MAX_OPERANDS
     constants = np.frombuffer(op.constants, np.int64).tolist()
-    return [_row_kernel(op.formula), len(sizes), *sizes, *spare, *pitches, *spare, *constants]
+    return [row_kernel(op.formula), len(sizes), *sizes, *spare, *pitches, *spare, *constants]
 
 
 def _pitch(operand: Operand) -> int:

@@ -23,7 +23,7 @@ static inline Taps new_taps(const ConvolveArgs *args, i64 run, i64 pixels, i64 c
     Taps taps = {
         .args = args, .run = run, .count = count_taps(args) / run, .depth = run * channels};
     taps.reads = carve(scratch, taps.count * pixels, sizeof *taps.reads);
-    taps.zeros = memset(carve(scratch, taps.depth, sizeof(ITEM)), 0, taps.depth * sizeof(ITEM));
+    taps.zeros = new_zeros(taps.depth, scratch);
     taps.edges = carve(scratch, run > 1 ? taps.count * pixels * taps.depth : 0, sizeof(ITEM));
     return taps;
 }

@@ -62,6 +62,10 @@ INLINE void copy_items(ITEM *to, const ITEM *from, i64 count) {
 /* A pitch of an odd number of cache lines, so that rows do not compete for the same sets. */
 INLINE i64 odd_pitch(i64 items) { return (divide_up(items, LINE_ITEMS) | 1) * LINE_ITEMS; }
 
+INLINE const ITEM *new_zeros(i64 count, void **scratch) {
+    return memset(carve(scratch, count, sizeof(ITEM)), 0, count * sizeof(ITEM));
+}
+
 /* An address to fetch, which may lie outside any buffer. */
 INLINE const void *beyond(const ITEM *start, i64 items) {
     return (const void *)((uintptr_t)start + items * sizeof(ITEM));

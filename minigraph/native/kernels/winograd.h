@@ -112,10 +112,6 @@ INLINE Planes new_planes(i64 tiles, i64 tile_pitch, void **scratch) {
     return (Planes){carve(scratch, POINTS * point_pitch, sizeof(ITEM)), point_pitch, tile_pitch};
 }
 
-INLINE const ITEM *new_zeros(i64 count, void **scratch) {
-    return memset(carve(scratch, count, sizeof(ITEM)), 0, count * sizeof(ITEM));
-}
-
 static void transform_data(const ConvolveArgs *args, Images data, Span tiles, Planes planes) {
     for (i64 t = 0; t < tiles.count; t++) {
         Pixel at = tile_at(args, tiles.first + t);
