@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from minigraph.base import MXNetError
-from minigraph.codegen.loader import Loader
+from minigraph.codegen.loader import Kernel, Loader
 from minigraph.cuda.device import Device
 
 KERNELS = Path(__file__).with_name("kernels")
 
 # Without contraction, the math header gives the bits that it gives on the CPU.
 FLAGS = ("--cubin", "-std=c++17", "--fmad=false", "-Wno-deprecated-gpu-targets")
+# nvcc reads these itself, so they are part of what a cached kernel was built with.
+_NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
 
 
 def find_nvcc() -> str:
@@ -33,18 +35,30 @@ class Compiler(Loader):
     suffix = ".cu"
 
     def __init__(self, device: Device) -> None:
-        super().__init__([find_nvcc(), *FLAGS, f"-arch={device.architecture}"], KERNELS)
+        settings = [os.environ.get(name) for name in _NVCC_VARIABLES]
+        super().__init__([find_nvcc(), *FLAGS, f"-arch={device.architecture}"], KERNELS, settings)
         self._device = device
         self._modules: dict[Path, Any] = {}
 
     def commands(self, flags: Sequence[str]) -> Sequence[Sequence[str]]:
         return [[*self.command, *flags]]
 
+    def compile(self, unit: Sequence[Kernel]) -> bytes:
+        try:
+            return super().compile(unit)
+        except MXNetError as error:
+            if "unsupported gpu architecture" not in str(error).lower():
+                raise
+            raise MXNetError(
+                f"the CUDA toolkit of {self.command[0]} does not know this GPU's architecture, "
+                f"{self._device.architecture}",
+                "put the nvcc of a toolkit that does first on PATH: CUDA 12 for sm_50 to sm_72, "
+                "or the newest for a new card",
+            ) from None
+
     def open(self, binary: Path, symbols: Sequence[str]) -> Sequence[Any]:
         with self._device as driver:
             if binary not in self._modules:
-                self._device.modules.append(
-                    module := driver.module_from_buffer(binary.read_bytes())
-                )
+                self._device.kept.append(module := driver.module_from_buffer(binary.read_bytes()))
                 self._modules[binary] = module
             return [self._modules[binary].get_function(symbol) for symbol in symbols]

@@ -1,4 +1,4 @@
-"""A GPU: its context, its one stream, and its memory."""
+"""A GPU: its context, its one stream, and its pool of memory."""
 
 from __future__ import annotations
 
@@ -12,20 +12,19 @@ import threading
 from types import TracebackType
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from minigraph.base import MXNetError
-from minigraph.graph.op import Array
-from minigraph.graph.spec import TensorSpec, divide_up
+from minigraph.cuda.foreign import CallFailed, driver_calls, output_of
+from minigraph.graph.spec import divide_up
 from minigraph.passes.plan import format_bytes
 from minigraph.runtime.backend import WAITERS
-from minigraph.runtime.context import Context
-from minigraph.runtime.tensor import Storage
+from minigraph.runtime.context import CACHE_RELEASERS, gpu
 
 _devices: dict[int, Device] = {}
 _opening = threading.Lock()
 _first_process: int | None = None
+
+_EVENT_WITHOUT_TIMING = 2
+_POINTER_DEVICE_ORDINAL = 9
 
 
 def _driver() -> Any:
@@ -77,6 +76,17 @@ def get_device(number: int) -> Device:
         return _devices[number]
 
 
+def device_at(address: int) -> Device:
+    """The GPU whose memory holds `address`."""
+    _driver()
+    try:
+        ask = driver_calls().PointerGetAttribute
+        number = output_of(ask, after=(_POINTER_DEVICE_ORDINAL, address), kind=ctypes.c_int)
+    except CallFailed as error:
+        raise MXNetError(f"the address {address:#x} is not in a GPU's memory: {error}") from None
+    return get_device(number)
+
+
 class Device:
     """`with device:` makes its context current, and turns the driver's errors into ours.
 
@@ -85,9 +95,10 @@ class Device:
 
     def __init__(self, driver: Any, number: int) -> None:
         self.driver, self.number = driver, number
-        handle = driver.Device(number)
+        self._handle = handle = driver.Device(number)
         self.name: str = handle.name()
-        self.architecture = "sm_{}{}".format(*handle.compute_capability())
+        self.capability: tuple[int, int] = handle.compute_capability()
+        self.architecture = "sm_{}{}".format(*self.capability)
         self.processors: int = handle.get_attribute(driver.device_attribute.MULTIPROCESSOR_COUNT)
         try:
             self._context = handle.retain_primary_context()  # the one that PyTorch and CuPy use
@@ -97,7 +108,14 @@ class Device:
             ) from None
         with self:
             self.stream = driver.Stream()
-        self.modules: list[Any] = []
+            create = driver_calls().EventCreate
+            self._ours, self._theirs = (
+                output_of(create, after=[_EVENT_WITHOUT_TIMING]) for _ in "ab"
+            )
+        # For all that threads share: graphs, the libraries' handles, events. Take it inside `with`.
+        self.lock = threading.RLock()
+        self.kept: list[Any] = []  # PyCUDA objects that must never be destroyed, as explained below
+        self._peers: set[Device] = set()
         self._blocks: dict[int, Any] = {}
         # Addresses that arrays gave back, by size. All work is on one stream, so reuse is safe.
         self._spare: dict[int, list[int]] = collections.defaultdict(list)
@@ -105,6 +123,7 @@ class Device:
         # this object, which owns all PyCUDA's objects, is left for the system to clear away.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         WAITERS.append(self.synchronize)
+        CACHE_RELEASERS[gpu(number)] = self.release_spare
         atexit.register(self.synchronize)
 
     def __enter__(self) -> Any:
@@ -119,13 +138,42 @@ class Device:
         self, kind: object, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self.driver.Context.pop()
-        if isinstance(error, self.driver.Error):
+        if isinstance(error, self.driver.Error | CallFailed):
             raise MXNetError(f"gpu({self.number}) failed: {error}") from None
 
     def synchronize(self) -> None:
         if _first_process == os.getpid():
             with self:
                 self.stream.synchronize()
+
+    def wait_for(self, stream: int) -> None:
+        """Our later work waits for what another library has queued on its stream."""
+        with self, self.lock:
+            driver_calls().EventRecord(self._theirs, stream)
+            driver_calls().StreamWaitEvent(self.stream.handle, self._theirs, 0)
+
+    def precede(self, stream: int, device: Device | None = None) -> None:
+        """Later work on another stream, of this GPU or of `device`, waits for what we have queued.
+
+        If another thread records the event again meanwhile, that only makes the wait longer.
+        """
+        with self:
+            driver_calls().EventRecord(self._ours, self.stream.handle)
+        with device or self:
+            driver_calls().StreamWaitEvent(stream, self._ours, 0)
+
+    def copy_from(self, source: Device, from_address: int, to_address: int, size: int) -> None:
+        """Queue a copy from another GPU, behind the work of both and ahead of their later work."""
+        source.precede(self.stream.handle, self)
+        with self as driver:
+            if source not in self._peers and self._handle.can_access_peer(source._handle):
+                # Without access the driver copies through the host. PyTorch may have enabled it.
+                with contextlib.suppress(driver.Error):
+                    self._context.enable_peer_access(source._context)
+            self._peers.add(source)
+            contexts = self._context, source._context
+            driver.memcpy_peer_async(to_address, from_address, size, *contexts, self.stream)
+        self.precede(source.stream.handle, source)
 
     def take(self, size: int) -> tuple[int, int]:
         """The address and the true size of a block of at least `size` bytes."""
@@ -168,46 +216,3 @@ class Device:
         with self as driver:
             free, total = driver.mem_get_info()
         return free + sum(size * len(each) for size, each in list(self._spare.items())), total
-
-
-class DeviceStorage(Storage):
-    __slots__ = ("_device", "_size")
-
-    def __init__(self, ctx: Context, device: Device, size: int) -> None:
-        self._device, self._size = device, 0
-        address, self._size = device.take(size)
-        super().__init__(ctx, address, None)
-
-    def __del__(self) -> None:
-        if self._size:
-            self._device.give_back(self.address, self._size)
-
-    @property
-    def stream(self) -> int | None:
-        return int(self._device.stream.handle)
-
-    def read(self, offset: int, spec: TensorSpec) -> Array:
-        values = np.empty(spec.shape, spec.dtype)
-        with self._device as driver:
-            if values.size:
-                driver.memcpy_dtoh_async(
-                    values.reshape(-1), self.address + offset, self._device.stream
-                )
-            self._device.stream.synchronize()
-        return values
-
-    def write(self, offset: int, spec: TensorSpec, values: ArrayLike) -> None:
-        """The driver has taken the values when this returns, though they may still be queued."""
-        given = np.asarray(values).astype(spec.dtype, copy=False)
-        address, stream = self.address + offset, self._device.stream
-        item = given.tobytes() if given.size == 1 else b""
-        words = np.frombuffer(item, f"u{min(given.itemsize, 4)}")
-        with self._device as driver:
-            if spec.size and len(set(words)) == 1:
-                fill = getattr(driver, f"memset_d{8 * words[0].itemsize}_async")
-                fill(address, int(words[0]), spec.size * len(words), stream)
-            elif spec.size:
-                if given.shape != spec.shape:
-                    given, partial = np.empty(spec.shape, spec.dtype), given
-                    given[...] = partial
-                driver.memcpy_htod_async(address, np.ascontiguousarray(given).reshape(-1), stream)

@@ -9,7 +9,6 @@ from typing import ClassVar, Literal
 
 from minigraph.families.contraction import Convolve, ConvolveData
 from minigraph.families.copy import channels_first, channels_last
-from minigraph.families.elementwise import convert
 from minigraph.families.sweep import Axis, Sweep, input_sizes, output_sizes
 from minigraph.graph.attributes import require
 from minigraph.graph.build import apply, reshape
@@ -20,12 +19,10 @@ from minigraph.graph.spec import Shape, TensorSpec
 from minigraph.ops.rules import (
     FloatOp,
     Layout,
-    call,
     check_window,
     is_channels_last,
     join_image,
     split_image,
-    widened,
 )
 
 
@@ -42,8 +39,7 @@ class Layer(FloatOp):
         return outputs[0].size * (2 * math.prod(inputs[1].shape[1:]) + (len(inputs) > 2))
 
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
-        dtype = inputs[0].dtype
-        return [convert(self.contract(*map(widened, inputs)), dtype)]
+        return [self.contract(*inputs)]
 
     def contract(self, data: Entry, weight: Entry, *bias: Entry) -> Entry:
         raise NotImplementedError
@@ -245,5 +241,5 @@ class Deconvolution(Convolving):
         return 2 * inputs[0].size * math.prod(inputs[1].shape[1:]) + biases
 
     def convolve(self, data: Entry, weight: Entry, *bias: Entry) -> Entry:
-        result = apply(ConvolveData(self.sweep(data.shape[1:-1]), self.num_group), data, weight)
-        return call("broadcast_add", result, *bias) if bias else result
+        transposed = ConvolveData(self.sweep(data.shape[1:-1]), self.num_group)
+        return apply(transposed, data, weight, *bias)

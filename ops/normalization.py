@@ -36,6 +36,10 @@ def _count(shape: Shape, axes: Sequence[int]) -> float:
     return float(math.prod(shape[axis] for axis in axes))
 
 
+def _sum(entry: Entry, axes: Sequence[int]) -> Entry:
+    return reduce("sum", entry, axes, any_order=True)
+
+
 @dataclass(frozen=True)
 class Moments(Op):
     """The mean and the biased variance over `axes`, which are kept, in the working type."""
@@ -56,9 +60,9 @@ class Moments(Op):
 
     def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
         (data,), count = inputs, _count(inputs[0].shape, self.axes)
-        mean = elementwise(lambda total: total / count, reduce("sum", data, self.axes))
+        mean = elementwise(lambda total: total / count, _sum(data, self.axes))
         squares = elementwise(lambda mean, x: (x - mean) ** 2, mean, data)
-        return [mean, elementwise(lambda total: total / count, reduce("sum", squares, self.axes))]
+        return [mean, elementwise(lambda total: total / count, _sum(squares, self.axes))]
 
     def gradient(
         self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
@@ -121,7 +125,10 @@ class Normalize(Op):
         (data, gamma, beta, mean, var), (head,) = inputs, heads
         inverse = self._inverse_deviation(var)
         along = elementwise(lambda s, grad, x, m: grad * ((x - m) * s), inverse, head, data, mean)
-        learned = [sum_to(along, gamma.shape, gamma.dtype), sum_to(head, beta.shape, beta.dtype)]
+        learned = [
+            sum_to(terms, parameter.shape, parameter.dtype, any_order=True)
+            for terms, parameter in ((along, gamma), (head, beta))
+        ]
         if self.axes is None:
             return [
                 elementwise(lambda grad, g, s: grad * (g * s), head, gamma, inverse),
@@ -133,8 +140,8 @@ class Normalize(Op):
         # Where gamma is the same over the axes, these are the sums above, and merge with them.
         steady = all(gamma.shape[axis] == 1 for axis in self.axes)
         for each in cast(head, var.dtype), along:
-            total = reduce(
-                "sum", each if steady else elementwise(lambda x, g: x * g, each, gamma), self.axes
+            total = _sum(
+                each if steady else elementwise(lambda x, g: x * g, each, gamma), self.axes
             )
             sums.append(
                 elementwise(

@@ -9,14 +9,13 @@ from typing import ClassVar, Literal
 
 from minigraph.families.contraction import Convolve
 from minigraph.families.copy import permute
-from minigraph.families.elementwise import convert
 from minigraph.graph.attributes import require
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Shapes
 from minigraph.graph.registry import register
 from minigraph.graph.spec import Shape, TensorSpec, merge_shapes
-from minigraph.ops.rules import FloatOp, widened
+from minigraph.ops.rules import FloatOp
 
 
 @register("dot")
@@ -59,10 +58,8 @@ class Dot(FloatOp):
         """As (batch, free, summed)."""
         batch, free, summed = self._split(entry.shape, sums_first)
         if not sums_first:
-            return reshape(widened(entry), (math.prod(batch), math.prod(free), summed))
-        return permute(
-            reshape(widened(entry), (math.prod(batch), summed, math.prod(free))), (0, 2, 1)
-        )
+            return reshape(entry, (math.prod(batch), math.prod(free), summed))
+        return permute(reshape(entry, (math.prod(batch), summed, math.prod(free))), (0, 2, 1))
 
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
         """Each matrix of a batch is one group of a dense layer."""
@@ -74,7 +71,7 @@ class Dot(FloatOp):
         data = reshape(permute(lhs, (1, 0, 2)), (rows, batch * summed))
         result = apply(Convolve((), batch), data, reshape(rhs, (batch * columns, summed)))
         result = permute(reshape(result, (rows, batch, columns)), (1, 0, 2))
-        return [reshape(convert(result, inputs[0].dtype), mode.results[0].shape)]
+        return [reshape(result, mode.results[0].shape)]
 
 
 @register("batch_dot")

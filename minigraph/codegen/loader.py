@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from minigraph.base import MXNetError
 from minigraph.codegen import cache
 from minigraph.codegen.render import HEADERS
+from minigraph.codegen.structures import layout_checks
 
 _FORMULAS_PER_UNIT = 24
 
@@ -32,6 +33,10 @@ class Kernel(NamedTuple):
     def from_file(cls, name: str, entry: str, *flags: str, **macros: object) -> Kernel:
         defines = [f"-D{macro}={value}" for macro, value in macros.items()]
         return cls(f'#include "{name}"\n', entry, (*flags, *defines))
+
+    def taking(self, structure: Any) -> Kernel:
+        """The same kernel, which compiles only if its arguments are laid out as `structure` is."""
+        return self._replace(source=self.source + layout_checks(structure))
 
 
 class Loader:

@@ -6,8 +6,10 @@
 #ifndef MINIGRAPH_SCALAR_H
 #define MINIGRAPH_SCALAR_H
 
+#include <assert.h>
 #include <math.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -46,7 +48,12 @@ REINTERPRET(bits_f64, f64, uint64_t)
 REINTERPRET(from_bits_f32, uint32_t, f32)
 REINTERPRET(from_bits_f64, uint64_t, f64)
 
-/* widen_T gives the value that arithmetic uses, and narrow_T the value that is stored. */
+/* widen_T gives the value that arithmetic uses, and narrow_T the value that is stored. A GPU's own
+ * conversions give the same bits as the portable ones, apart from NaN payloads. */
+#ifdef __CUDA_FP16_H__
+INLINE f32 widen_f16(f16 half) { return __half2float(__ushort_as_half(half)); }
+INLINE f16 narrow_f16(f32 x) { return __half_as_ushort(__float2half_rn(x)); }
+#else
 INLINE f32 widen_f16(f16 half) {
     uint32_t sign = (uint32_t)(half & 0x8000) << 16, rest = half & 0x7fff;
     uint32_t normal = (rest << 13) + (rest >= 0x7c00 ? 224u << 23 : 112u << 23);
@@ -63,6 +70,7 @@ INLINE f16 narrow_f16(f32 x) {
     uint32_t special = rest > 0x7f800000 ? 0x7e00 : 0x7c00;
     return (f16)(sign | (rest >= 143u << 23 ? special : finite));
 }
+#endif
 
 INLINE f32 widen_f32(f32 x) { return x; }
 INLINE f32 narrow_f32(f32 x) { return x; }

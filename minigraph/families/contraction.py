@@ -1,8 +1,11 @@
 """The contraction family: channels-last convolution and its two gradients.
 
-Data is (batch, *spatial, channels) and weights are (filters, channels / groups, *kernel), in
-float32 or float64. With no spatial axes, this is a dense layer. Each of the three is the gradient
-of the others. Padding is zeros, so an infinite weight on it gives NaN.
+Data is (batch, *spatial, channels) and weights are (filters, channels / groups, *kernel). With no
+spatial axes, this is a dense layer. Each of the three is the gradient of the others. Padding is
+zeros, so an infinite weight on it gives NaN.
+
+The operands and the result have one floating-point type. The sums are kept in its accumulator type,
+which is float32 for float16.
 """
 
 from __future__ import annotations
@@ -16,8 +19,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from minigraph.families.copy import Region, assemble, gather
-from minigraph.families.map import full
-from minigraph.families.reduce import sum_to
+from minigraph.families.map import cast, elementwise, full
+from minigraph.families.reduce import accumulator_type, sum_to
 from minigraph.families.sweep import (
     Axis,
     Sweep,
@@ -39,6 +42,13 @@ class Contraction(Op):
 
     sweep: Sweep
     groups: int = 1
+
+    def widened(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+        """The same on operands of the accumulator type, for kernels that take no narrower ones."""
+        dtype, accumulator = inputs[0].dtype, accumulator_type(inputs[0].dtype)
+        if dtype == accumulator:
+            return None
+        return [cast(apply(self, *[cast(entry, accumulator) for entry in inputs]), dtype)]
 
     def _by_group(self, array: Array) -> Array:
         """(..., channels) as (groups, pixels, channels of a group)."""
@@ -85,18 +95,18 @@ class Convolve(Contraction):
         return [
             apply(ConvolveData(self.sweep, self.groups), heads[0], weight),
             apply(ConvolveWeight(self.sweep, self.groups), data, heads[0]),
-            *(sum_to(heads[0], entry.shape, entry.dtype) for entry in bias),
+            *_bias_gradient(heads[0], bias),
         ]
 
 
 @dataclass(frozen=True)
 class ConvolveData(Contraction):
-    """(output's gradient, weight) to the data's gradient: a transposed convolution."""
+    """(output's gradient, weight[, bias]) to the data's gradient: a transposed convolution."""
 
     is_per_sample = True
 
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
-        head, weight = inputs
+        head, weight = inputs[:2]
         shape = (head.shape[0], *input_sizes(self.sweep), weight.shape[1] * self.groups)
         return [TensorSpec(shape, head.dtype)]
 
@@ -104,12 +114,19 @@ class ConvolveData(Contraction):
         return 2 * inputs[0].size * math.prod(inputs[1].shape[1:])
 
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
-        head, weight = inputs
+        head, weight, *bias = inputs
         result = np.zeros_like(outputs[0].array)
         for (source, to), matrix in zip(taps(self.sweep), self._by_tap(weight), strict=True):
             share = (self._by_group(head) @ matrix).swapaxes(0, 1)
             result[to] += share.reshape(*head.shape[:-1], -1)[source]
-        outputs[0].store(result)
+        outputs[0].store(result + bias[0] if bias else result)
+
+    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+        """No kernel takes this bias. A float16 one waits until the back end has chosen a type."""
+        head, weight, *bias = inputs
+        if bias and head.dtype == accumulator_type(head.dtype):
+            return [add_bias(apply(self, head, weight), bias)]
+        return None
 
     def gradient(
         self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
@@ -117,6 +134,7 @@ class ConvolveData(Contraction):
         return [
             apply(Convolve(self.sweep, self.groups), heads[0], inputs[1]),
             apply(ConvolveWeight(self.sweep, self.groups), heads[0], inputs[0]),
+            *_bias_gradient(heads[0], inputs[2:]),
         ]
 
     def as_convolution(self, inputs: Sequence[Entry]) -> Sequence[Entry]:
@@ -164,6 +182,15 @@ class ConvolveData(Contraction):
         whole = Region.whole((images, *map(operator.mul, blocks, strides), channels))
         inside = [slice(axis.pad, axis.pad + axis.size) for axis in self.sweep]
         return [gather(result, whole.sliced([slice(None), *inside]))]
+
+
+def add_bias(sums: Entry, bias: Sequence[Entry]) -> Entry:
+    """`bias` holds one entry, or none."""
+    return elementwise(operator.add, sums, *bias) if bias else sums
+
+
+def _bias_gradient(head: Entry, bias: Sequence[Entry]) -> list[Entry]:
+    return [sum_to(head, entry.shape, entry.dtype, any_order=True) for entry in bias]
 
 
 def _interleaved(first: Iterable[int], second: Iterable[int]) -> list[int]:

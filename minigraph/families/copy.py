@@ -139,6 +139,13 @@ class CopyInto(Copy):
         return [(0, 0)]
 
 
+class PackWeights(Copy):
+    """Rearranges weights for a kernel. In inference the result is kept until they change."""
+
+    prepares = True
+    is_cheap = False
+
+
 def _moved_box(region: Region, shape: Shape) -> Region | None:
     """The same elements of a tensor of `shape` once its channels are last, if they are a box."""
     if region.strides != dense_strides(shape):
@@ -166,11 +173,23 @@ class Permute(Op):
         return [permute(heads[0], inverse(self.axes))]
 
 
-def gather(entry: Entry, region: Region) -> Entry:
+def gather(entry: Entry, region: Region, kind: type[Copy] = Copy) -> Entry:
     """The elements of `region`, as a tensor of its shape."""
     if math.prod(region.shape) == entry.spec.size and region.is_contiguous:
         return reshape(entry, region.shape)
-    return apply(Copy(region.shape, (Piece(0, region, Region.whole(region.shape)),)), entry)
+    return apply(kind(region.shape, (Piece(0, region, Region.whole(region.shape)),)), entry)
+
+
+def read_through(entry: Entry, shape: Shape) -> tuple[Entry, Region]:
+    """Where the entry's elements can be read, as `shape`: at their source, if they are a copy."""
+    op = entry.owner.node.op
+    if (
+        type(op) is Copy
+        and op.shape == shape
+        and [p.target for p in op.pieces] == [Region.whole(shape)]
+    ):
+        return entry.owner.node.inputs[op.pieces[0].operand], op.pieces[0].source
+    return entry, Region.whole(shape)
 
 
 def assemble(shape: Shape, parts: Sequence[tuple[Entry, Region]], fill: float = 0.0) -> Entry:

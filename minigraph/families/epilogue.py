@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from minigraph.families.contraction import Contraction
 from minigraph.families.map import Map
+from minigraph.families.reduce import Reduce
 from minigraph.families.sweep import count_taps
 from minigraph.graph.node import Node
 from minigraph.graph.op import Op
@@ -79,13 +80,13 @@ class Finished(Contraction):
 
 @dataclass(frozen=True)
 class ColumnSums(Op):
-    """A map whose last `summed` results are reduced, as `Reduce("sum", span)` would its rows."""
+    """A map whose last `summed` results are reduced, as `reduction` would reduce their rows."""
 
     accumulates = False
 
     map: Map
     summed: int
-    span: int
+    reduction: Reduce
 
     @property
     def stored(self) -> int:
@@ -96,7 +97,7 @@ class ColumnSums(Op):
 
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
         specs, (*leading, columns) = self.map.result_specs(inputs), self.map.shape
-        shape = (1, divide_up(math.prod(leading), self.span), columns)
+        shape = (1, divide_up(math.prod(leading), self.reduction.span), columns)
         return [*specs[: self.stored], *(s._replace(shape=shape) for s in specs[self.stored :])]
 
     def inplace(self) -> Sequence[tuple[int, int]]:

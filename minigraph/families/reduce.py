@@ -27,6 +27,9 @@ class Reduce(Op):
 
     The type is float32, float64 or int64. Sums and products of floats accumulate in float64.
     NaN wins every comparison, and the first of equal extremes is the one whose position is given.
+
+    Every back end combines items in the order of reduction.h. With `any_order` it may choose
+    another, as long as that follows from the shapes alone.
     """
 
     accumulates = False
@@ -34,10 +37,11 @@ class Reduce(Op):
 
     kind: Reduction
     span: int
+    any_order: bool = False
 
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
         outer, count, inner = inputs[0].shape
-        dtype = INT64 if self.kind in ("argmax", "argmin") else inputs[0].dtype
+        dtype = INT64 if self.kind in ("argmax", "argmin") else accumulator_type(inputs[0].dtype)
         return [TensorSpec((outer, -(-count // self.span), inner), dtype)]
 
     def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
@@ -50,7 +54,7 @@ class Reduce(Op):
         outputs[0].store(np.stack([getattr(np, self.kind)(p, axis=1, **wide) for p in parts], 1))
 
 
-def reduce(kind: Reduction, entry: Entry, axes: Collection[int]) -> Entry:
+def reduce(kind: Reduction, entry: Entry, axes: Collection[int], any_order: bool = False) -> Entry:
     """Reduce `axes` to size 1. The result has the type in which it was worked out.
 
     A position (argmax, argmin) counts through all the axes, which must be adjacent.
@@ -65,26 +69,27 @@ def reduce(kind: Reduction, entry: Entry, axes: Collection[int]) -> Entry:
         folded = (math.prod(shape[:first]), math.prod(shape[first:end]), math.prod(shape[end:]))
         shape[first:end] = [1] * len(run)
         if folded[1] > 1 or kind in ("argmax", "argmin"):
-            entry = _reduce_middle(kind, reshape(entry, folded))
+            entry = _reduce_middle(kind, reshape(entry, folded), any_order)
     return reshape(entry, tuple(shape))
 
 
-def _reduce_middle(kind: Reduction, entry: Entry) -> Entry:
+def _reduce_middle(kind: Reduction, entry: Entry, any_order: bool) -> Entry:
     """A long axis is cut into spans, by shape alone, so that threads can share it."""
     _, count, inner = entry.shape
     span = 8192 if inner == 1 else 256
     if count > 2 * span and kind not in ("argmax", "argmin"):
-        entry = apply(Reduce(kind, span), entry)
-    return apply(Reduce(kind, entry.shape[1]), entry)
+        entry = apply(Reduce(kind, span, any_order), entry)
+    return apply(Reduce(kind, entry.shape[1], any_order), entry)
 
 
 def accumulator_type(dtype: DType) -> DType:
     return working_type(dtype) if dtype.kind == "f" else INT64
 
 
-def sum_to(entry: Entry, shape: Shape, dtype: DType) -> Entry:
+def sum_to(entry: Entry, shape: Shape, dtype: DType, any_order: bool = False) -> Entry:
     """Undo a broadcast from `shape`, as its gradient does."""
     padded = (1,) * (len(entry.shape) - len(shape)) + shape
     if padded != entry.shape:
-        entry = reduce("sum", entry, [axis for axis, size in enumerate(padded) if size == 1])
+        axes = [axis for axis, size in enumerate(padded) if size == 1]
+        entry = reduce("sum", entry, axes, any_order)
     return cast(reshape(entry, shape), dtype)

@@ -35,7 +35,10 @@ from minigraph.native.processor import Processor, cache_sizes, count_threads
 from minigraph.native.rows import column_sums_launches
 from minigraph.native.weight_gradient import Parts, weight_launches
 from minigraph.native.windows import window_launches
-from minigraph.runtime.backend import NUMPY, Backend, Code, Frame, Runner, Step
+from minigraph.passes.column_sums import fuse_column_sums
+from minigraph.passes.concat import write_into_joins
+from minigraph.passes.epilogues import attach_epilogues
+from minigraph.runtime.backend import NUMPY, Backend, Code, Frame, Pass, Runner, Step
 from minigraph.runtime.options import BindOptions
 
 _PORTION_FLOPS = 1 << 32  # for each thread: about a twentieth of a second
@@ -74,7 +77,6 @@ def _portions(step: Step, chunks: int) -> list[tuple[int, int]]:
 
 class NativeBackend(Backend):
     name = "native"
-    sums_columns = True
 
     def __init__(self) -> None:
         self.compiler = Compiler()
@@ -88,7 +90,15 @@ class NativeBackend(Backend):
         self.slice_bytes = min(self.processor.last_cache // 4, self.slice_bytes)
 
     def lower(self, node: Node, options: BindOptions) -> Sequence[Entry] | None:
-        return lower_contraction(node, self.processor, options)
+        return super().lower(node, options) or lower_contraction(node, self.processor, options)
+
+    def late_passes(self, options: BindOptions) -> Iterator[Pass]:
+        if options._allows("sums"):
+            yield functools.partial(fuse_column_sums, has_epilogues=True)
+        if options.inplace and options._allows("epilogues"):
+            yield attach_epilogues
+        if options.inplace and options._allows("concat"):
+            yield write_into_joins
 
     def compile(self, steps: Sequence[Step]) -> Code:
         return _NativeCode(steps, self)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from minigraph.base import FLOAT32
 from minigraph.families.contraction import Contraction, Convolve, ConvolveData, ConvolveWeight
-from minigraph.families.copy import Copy, Piece, Region
+from minigraph.families.copy import PackWeights, Piece, Region, read_through
 from minigraph.families.map import Map
 from minigraph.families.reduce import sum_to
 from minigraph.families.sweep import Sweep, count_taps, output_sizes
@@ -28,11 +28,6 @@ _PARTS: dict[_Kind, type[DirectParts | WinogradParts | DepthwiseParts]] = {
 }
 # With fewer channels or filters, rearranging a convolution costs about what it saves.
 _MANY_CHANNELS = 32
-
-
-class PackWeights(Copy):
-    prepares = True
-    is_cheap = False
 
 
 def lower_contraction(
@@ -115,7 +110,7 @@ def _packed_and_finished(kind: _Kind, op: Convolve, node: Node, processor: Proce
 def _in_blocks(weight: Entry, op: Convolve, width: int) -> Entry:
     """As (groups, blocks, *taps, channels, width)."""
     filters, channels, *kernel = weight.shape
-    weight, source = _read_through(weight, (op.groups, filters // op.groups, channels, *kernel))
+    weight, source = read_through(weight, (op.groups, filters // op.groups, channels, *kernel))
     source = source.permuted((0, *range(3, len(source.shape)), 2, 1))
     groups, *middle, filters = source.shape
     packed = Region.whole((groups, divide_up(filters, width), *middle, width))
@@ -132,15 +127,3 @@ def _in_blocks(weight: Entry, op: Convolve, width: int) -> Entry:
                 Piece(0, Region(target.shape, strides, source.offset + first * step), target)
             )
     return apply(PackWeights(packed.shape, tuple(pieces)), weight)
-
-
-def _read_through(entry: Entry, shape: tuple[int, ...]) -> tuple[Entry, Region]:
-    """Where the entry's elements can be read, as `shape`: at their source, if they are a copy."""
-    op = entry.owner.node.op
-    if (
-        type(op) is Copy
-        and op.shape == shape
-        and [p.target for p in op.pieces] == [Region.whole(shape)]
-    ):
-        return entry.owner.node.inputs[op.pieces[0].operand], op.pieces[0].source
-    return entry, Region.whole(shape)

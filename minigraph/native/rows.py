@@ -52,11 +52,11 @@ def column_sums_launches(op: ColumnSums, step: Step) -> Iterator[Launch]:
     dtype, operands = step.outputs[-1].spec.dtype, [*step.inputs, *step.outputs]
     each = even_runs(columns, _MOST_COLUMNS, 16)
     batch = divide_up(_STAGED_ITEMS, each)
-    args = [rows, columns, op.span, each, batch, op.summed]
+    args = [rows, columns, op.reduction.span, each, batch, op.summed]
     yield Launch(
         Kernel.from_file("column_sums.c", "column_sums", ITEM=c_type(dtype)),
         [*args, *_row_args(op.map, [*map(_pitch, operands)])],
         operands,
-        divide_up(rows, op.span) * divide_up(columns, each),
+        divide_up(rows, op.reduction.span) * divide_up(columns, each),
         scratch_for(8 * op.summed * each, *[dtype.itemsize * batch * each] * op.summed),
     )

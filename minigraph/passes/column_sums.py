@@ -11,12 +11,18 @@ from minigraph.families.reduce import Reduce
 from minigraph.graph.build import apply_all
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
+from minigraph.graph.spec import MAX_SIZE
 
 _MOST_SUMS = 4  # in one kernel
 
 
-def fuse_column_sums(graph: Graph) -> Graph:
-    sums = {node.inputs[0].owner: node for node in graph.nodes if _sums_columns(node)}
+def fuse_column_sums(graph: Graph, has_epilogues: bool, most_items: int = MAX_SIZE) -> Graph:
+    """`most_items` is the size of the largest map that the back end's kernel takes."""
+    sums = {
+        node.inputs[0].owner: node
+        for node in graph.nodes
+        if _sums_columns(node) and node.inputs[0].spec.size <= most_items
+    }
     if not sums:
         return graph
     readers, roots, forward = graph.readers(), set(graph.roots), graph.forward_nodes()
@@ -44,7 +50,7 @@ def fuse_column_sums(graph: Graph) -> Graph:
         taken = [sums[entry] for entry in terms]
         stored = [entry for entry in source.entries if is_needed(entry, taken)]
         # If every result is stored anyway, the map does better as a convolution's epilogue.
-        if taken and len(stored) < len(source.specs):
+        if taken and not (has_epilogues and len(stored) == len(source.specs)):
             first = min(source, *taken, key=positions.__getitem__)
             changes[first] = _fused(source, stored, taken), [*stored, *map(Entry, taken)]
             for entry in terms:
@@ -74,6 +80,6 @@ def _fused(source: Node, stored: Sequence[Entry], sums: Sequence[Node]) -> Node:
             numbers[source.inputs[step.value]] = number
     results = tuple([numbers[e] for e in (*stored, *(node.inputs[0].owner for node in sums))])
     reordered = replace(op, formula=op.formula._replace(results=results))
-    node = apply_all(ColumnSums(reordered, len(sums), reduction.span), source.inputs)[0].node
+    node = apply_all(ColumnSums(reordered, len(sums), reduction), source.inputs)[0].node
     node.origins = tuple(dict.fromkeys(o for each in (source, *sums) for o in each.origins))
     return node

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from minigraph.families.contraction import Contraction, Convolve
+from minigraph.families.contraction import Contraction
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 
@@ -33,7 +33,7 @@ def find_prologue(
             if node.op.prepares:
                 wanted.append(Entry(node))
         else:  # worth keeping are constants, values for each channel, and weights
-            weights = node.inputs[1:] if isinstance(node.op, Convolve) else ()
+            weights = node.inputs[1:2] if isinstance(node.op, Contraction) else ()
             wanted += [
                 entry
                 for entry in node.inputs

@@ -6,12 +6,14 @@ import ctypes
 import functools
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from minigraph.base import MXNetError, suggest
+from minigraph.families.contraction import Contraction
+from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Array, Output, Req
 from minigraph.graph.sparse import SparseValue, align
@@ -62,6 +64,7 @@ class Frame:
 
 
 Runner = Callable[[Frame], None]
+Pass = Callable[[Graph], Graph]
 
 
 class Code:
@@ -97,14 +100,17 @@ class Code:
 class Backend:
     name = "numpy"
     slice_bytes = 8 << 20  # the largest value of a slice of a batch; 0 for no slices
-    sums_columns = False  # whether it has a kernel for `ColumnSums`
 
     def allocate(self, ctx: Context, size: int) -> Storage:
         return Storage.on_host(ctx, size)
 
     def lower(self, node: Node, options: BindOptions) -> Sequence[Entry] | None:
         """Rewrite a node into the form that this back end's kernels take."""
-        return None
+        return node.op.widened(node.inputs) if isinstance(node.op, Contraction) else None
+
+    def late_passes(self, options: BindOptions) -> Iterable[Pass]:
+        """The passes that follow fusion, and make nodes that only this back end has kernels for."""
+        return ()
 
     def compile(self, steps: Sequence[Step]) -> Code:
         return Code(steps)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import ClassVar
 
@@ -29,6 +29,11 @@ class Context:
     def device_typeid(self) -> int:
         return self.devstr2type[self.device_type]
 
+    def empty_cache(self) -> None:
+        """Hand the GPU memory that arrays have given back to the driver, for other libraries."""
+        if release := CACHE_RELEASERS.get(self):
+            release()
+
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Context) and vars(self) == vars(other))
 
@@ -44,6 +49,10 @@ class Context:
 
     def __exit__(self, *error: object) -> None:
         _entered.set(_entered.get()[:-1])
+
+
+# A device that pools its memory adds a function here when it is opened.
+CACHE_RELEASERS: dict[Context, Callable[[], None]] = {}
 
 
 def cpu(device_id: int = 0) -> Context:

@@ -21,19 +21,23 @@ from minigraph.passes.specialise import KEY_SPEC
 from minigraph.runtime import keys
 from minigraph.runtime.backend import Backend, allocate, backend_for
 from minigraph.runtime.context import Context
-from minigraph.runtime.options import BindOptions
+from minigraph.runtime.options import BindOptions, Precision, default_precision
 from minigraph.runtime.program import ARENA_SLOT, Program
 from minigraph.runtime.tensor import SparseTensor, Tensor
 
-# Nothing is kept from one call to the next, and every step runs once.
-_ONE_CALL = BindOptions(disable=("folding", "slices"))
+
+def one_call_options(precision: Precision) -> BindOptions:
+    """Nothing is kept from one call to the next, and every step runs once."""
+    return BindOptions(disable=("folding", "slices"), precision=precision)
 
 
 class _Call:
-    def __init__(self, op: Op, specs: Sequence[TensorSpec], backend: Backend) -> None:
+    def __init__(
+        self, op: Op, specs: Sequence[TensorSpec], backend: Backend, precision: Precision
+    ) -> None:
         graph = _one_node_graph(op, specs)
         self.results = [entry.spec for entry in graph.outputs]
-        self.program = Program(graph, backend, _ONE_CALL)
+        self.program = Program(graph, backend, one_call_options(precision))
         self.run = self.program.code.runner(range(len(self.program.steps)))
         steps = self.program.steps
         self.is_one_map = len(steps) == 1 and isinstance(steps[0].node.op, Map)
@@ -48,9 +52,11 @@ class _Call:
 
 
 @functools.lru_cache(maxsize=2048)
-def _prepare(op: Op, spelling: str, specs: tuple[TensorSpec, ...], backend: Backend) -> _Call:
+def _prepare(
+    op: Op, spelling: str, specs: tuple[TensorSpec, ...], backend: Backend, precision: Precision
+) -> _Call:
     """`spelling` tells apart parameters that compare equal, as 0.0 and -0.0 do."""
-    return _Call(op, specs, backend)
+    return _Call(op, specs, backend, precision)
 
 
 def invoke(
@@ -58,7 +64,7 @@ def invoke(
 ) -> list[Tensor]:
     """Return the outputs. They are the `targets` where those fit; the caller copies the others."""
     specs = tuple([tensor.spec for tensor in inputs])
-    call = _prepare(op, repr(op), specs, backend_for(ctx))
+    call = _prepare(op, repr(op), specs, backend_for(ctx), default_precision())
     outputs = [
         targets[number]
         if number < len(targets) and call.can_write(targets[number], spec, inputs)
@@ -91,19 +97,22 @@ def copy_tensor(source: Tensor, target: Tensor) -> None:
     dtype, ctx = target.spec.dtype, target.storage.ctx
     if isinstance(source, SparseTensor) and isinstance(target, SparseTensor):
         target.replace(source.value._replace(data=convert(source.value.data, dtype)))
-    elif _on_one_gpu(source, target):
+    elif not (_is_on_gpu(source) and _is_on_gpu(target)):
+        with np.errstate(all="ignore"):
+            target.write(convert(source.read(), dtype))
+    elif source.storage.ctx == ctx:
         (result,) = invoke(Cast(dtype), [source], ctx, [target])
         if result is not target:
             invoke(Cast(dtype), [result], ctx, [target])
     else:
-        with np.errstate(all="ignore"):
-            target.write(convert(source.read(), dtype))
+        moved = target if source.spec.dtype == dtype else allocate(ctx, source.spec)
+        moved.storage.version += 1
+        moved.storage.receive(moved.offset, source)
+        copy_tensor(moved, target)
 
 
-def _on_one_gpu(source: Tensor, target: Tensor) -> bool:
-    ctx = target.storage.ctx
-    dense = source.spec.stype == target.spec.stype == "default"
-    return dense and ctx.device_type == "gpu" and source.storage.ctx == ctx
+def _is_on_gpu(tensor: Tensor) -> bool:
+    return tensor.spec.stype == "default" and tensor.storage.ctx.device_type == "gpu"
 
 
 def _one_node_graph(op: Op, specs: Sequence[TensorSpec]) -> Graph:

@@ -8,9 +8,6 @@ from typing import NamedTuple
 from minigraph.graph.graph import Graph
 from minigraph.graph.spec import TensorSpec
 from minigraph.passes.checkpoints import keep_checkpoints
-from minigraph.passes.column_sums import fuse_column_sums
-from minigraph.passes.concat import write_into_joins
-from minigraph.passes.epilogues import attach_epilogues
 from minigraph.passes.fold import fold_into_weights
 from minigraph.passes.fuse import fuse
 from minigraph.passes.gradient import differentiate
@@ -56,10 +53,6 @@ def optimise(
     # A fused kernel could not say which of its nodes made a NaN.
     if options.fusion and not options.check_nan:
         graph = fuse(graph)
-        if backend.sums_columns and allows("sums"):
-            graph = fuse_column_sums(graph)
-        if options.inplace and allows("epilogues"):
-            graph = attach_epilogues(graph)
-        if options.inplace and allows("concat"):
-            graph = write_into_joins(graph)
+        for late_pass in backend.late_passes(options):
+            graph = late_pass(graph)
     return graph

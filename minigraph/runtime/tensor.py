@@ -56,6 +56,10 @@ class Storage:
     def write(self, offset: int, spec: TensorSpec, values: ArrayLike) -> None:
         self.read(offset, spec)[...] = values
 
+    def receive(self, offset: int, source: Tensor) -> None:
+        """Copy in a dense tensor from another device of the same kind."""
+        self.write(offset, source.spec, source.read())
+
 
 class Tensor:
     """Contiguous values, `offset` bytes into a storage."""

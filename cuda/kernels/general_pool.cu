@@ -3,7 +3,7 @@
  * Neighbouring threads make neighbouring results, so access is coalesced in both channel orders;
  * with channels last, each makes a pack of them. Backward gathers, and so needs no atomics.
  */
-#include "grid.h"
+#include "general.h"
 #include "pooling.h"
 
 enum { WIDE = PACK_BYTES / sizeof(ITEM) };
@@ -146,14 +146,14 @@ INLINE bool has_packs(const WindowArgs &args, const ITEM *source, const ITEM *ta
     return args.inner % WIDE == 0 && is_aligned<WIDE>(source) && is_aligned<WIDE>(target);
 }
 
-KERNEL pool(const WindowArgs args, const ITEM *source, ITEM *target, WINNER *winners) {
+GENERAL_KERNEL pool(const WindowArgs args, const ITEM *source, ITEM *target, WINNER *winners) {
     if (has_packs(args, source, target))
         pool_all<WIDE>(args, source, target, winners);
     else
         pool_all<1>(args, source, target, winners);
 }
 
-KERNEL unpool(const WindowArgs args, const ITEM *heads, ITEM *target, const WINNER *winners) {
+GENERAL_KERNEL unpool(const WindowArgs args, const ITEM *heads, ITEM *target, const WINNER *winners) {
     if (has_packs(args, heads, target))
         unpool_all<WIDE>(args, heads, target, winners);
     else

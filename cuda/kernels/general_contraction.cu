@@ -1,12 +1,13 @@
-/* Channels-last convolution, dense layers, and their weights' gradients. Define ITEM (f32 or f64).
+/* Channels-last convolution, dense layers, and their weights' gradients. Define ITEM (f32 or f64)
+ * and TILE.
  *
  * Both are a product of two matrices that are never stored: a block gathers slices of them into
  * shared memory, and each thread keeps EACH by EACH sums of the block's tile.
  */
-#include "grid.h"
+#include "general.h"
 #include "convolution.h"
 
-enum { TILE = 64, SLICE = 16, EACH = 4, ACROSS = TILE / EACH };
+enum { SLICE = 16, EACH = 4, ACROSS = TILE / EACH };
 
 struct ContractionArgs {
     ConvolveArgs shape;
@@ -54,7 +55,7 @@ INLINE void multiply(const Slice &left, const Slice &right, ITEM (&sums)[EACH][E
 }
 
 /* Rows are pixels and columns are filters; the sum runs over a patch. */
-KERNEL convolve(const ContractionArgs all, const ITEM *data, const ITEM *weights, ITEM *output,
+GENERAL_KERNEL convolve(const ContractionArgs all, const ITEM *data, const ITEM *weights, ITEM *output,
                 const ITEM *bias) {
     __shared__ Slice left, right;
     const ConvolveArgs &args = all.shape;
@@ -96,7 +97,7 @@ KERNEL convolve(const ContractionArgs all, const ITEM *data, const ITEM *weights
 
 /* Rows are filters and columns are a patch's items; the sum runs over one part of the pixels.
  * The result is (parts, filters, channels, taps). */
-KERNEL convolve_weight(const ContractionArgs all, const ITEM *data, const ITEM *heads,
+GENERAL_KERNEL convolve_weight(const ContractionArgs all, const ITEM *data, const ITEM *heads,
                        ITEM *result) {
     __shared__ Slice left, right;
     const ConvolveArgs &args = all.shape;

@@ -1,7 +1,7 @@
 /* Reduce each span of the middle axis of (outer, count, inner), in the order of reduction.h.
  * Global pooling and softmax are built on these.
  */
-#include "grid.h"
+#include "general.h"
 #include "reduction.h"
 
 static_assert((int)REDUCTION_LANES == (int)WARP, "a warp's threads are the lanes");
@@ -47,7 +47,7 @@ INLINE Partial reduce_span(const ReduceArgs &args, const ITEM *source, i64 resul
 }
 
 /* Where the axis is contiguous, a warp makes each result. */
-KERNEL reduce_rows(const ReduceArgs args, const ITEM *source, Result *target) {
+GENERAL_KERNEL reduce_rows(const ReduceArgs args, const ITEM *source, Result *target) {
     FOR_EACH_PACK (thread, args.results * WARP, 1) {
         Partial partial = reduce_span(args, source, thread / WARP, threadIdx.x % WARP, WARP);
         for (int half = WARP / 2; half; half /= 2) {
@@ -59,7 +59,7 @@ KERNEL reduce_rows(const ReduceArgs args, const ITEM *source, Result *target) {
 }
 
 /* Otherwise a thread does, and its neighbours read the neighbouring columns. */
-KERNEL reduce_columns(const ReduceArgs args, const ITEM *source, Result *target) {
+GENERAL_KERNEL reduce_columns(const ReduceArgs args, const ITEM *source, Result *target) {
     FOR_EACH_PACK (result, args.results, 1)
         target[result] = result_of(reduce_span(args, source, result, 0, 1));
 }

@@ -1,11 +1,11 @@
 /* Taking rows of (outer, count, inner) by number, and adding them back. Define ITEM. */
-#include "grid.h"
+#include "general.h"
 
 struct GatherArgs {
     i64 count, taken, inner, threads;
 };
 
-KERNEL gather(const GatherArgs args, const ITEM *source, const i64 *positions, ITEM *target) {
+GENERAL_KERNEL gather(const GatherArgs args, const ITEM *source, const i64 *positions, ITEM *target) {
     FOR_EACH_PACK (number, args.threads, 1) {
         i64 outer = number;
         const i64 column = take_digit(&outer, args.inner), row = take_digit(&outer, args.taken);
@@ -16,7 +16,7 @@ KERNEL gather(const GatherArgs args, const ITEM *source, const i64 *positions, I
 }
 
 /* A thread has one column of all the rows, so the sums need no atomics and keep their order. */
-KERNEL scatter(const GatherArgs args, const ITEM *source, const i64 *positions, ITEM *target) {
+GENERAL_KERNEL scatter(const GatherArgs args, const ITEM *source, const i64 *positions, ITEM *target) {
     FOR_EACH_PACK (number, args.threads, 1) {
         i64 outer = number;
         const i64 column = take_digit(&outer, args.inner);
