@@ -1,4 +1,7 @@
-"""What is timed. A case is a symbol as JSON, which each peer turns into its own kind of graph."""
+"""What is timed. A case is a symbol as JSON, which each peer turns into its own kind of graph.
+
+The peers' Pythons import this file and have no minigraph, so only the functions import it.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ import numpy as np
 
 Array = np.ndarray
 PEAK_FLOPS = 1 << 32  # in one call of the contender that measures the FMA peak
+LARGE_NETWORKS = ("resnet-18", "resnet-50", "mobilenet", "inception-bn")
 
 
 class Layer(NamedTuple):
@@ -78,23 +82,27 @@ def _value(name: str, shape: list[int]) -> Array:
     return noise if name == "data" else noise / np.float32(np.prod(shape[1:] or [100]) ** 0.5)
 
 
-def network_cases(folder: Path) -> Iterator[Case]:
-    """Inference at batch 1 and 8, and forward plus backward, up to the scores."""
-    import minigraph as mx
-
-    large = ("resnet-18", "resnet-50", "mobilenet", "inception-bn")
-    rows = [(name, batch, False) for name in large for batch in (1, 8)]
-    rows += [(name, 8, True) for name in large[:3]] + [("lenet", 64, True)]
+def network_cases(folder: Path | None = None) -> Iterator[Case]:
+    """Inference at batch 1 and 8, and forward plus backward."""
+    rows = [(name, batch, False) for name in LARGE_NETWORKS for batch in (1, 8)]
+    rows += [(name, 8, True) for name in LARGE_NETWORKS[:3]] + [("lenet", 64, True)]
     for name, batch, trains in rows:
-        scores = mx.sym.load(folder / f"{name}-symbol.json").get_children()[0]
-        data = (batch, 1, 28, 28) if name == "lenet" else (batch, 3, 224, 224)
-        arguments, (output,), states = scores.infer_shape(data=data)
-        names = scores.list_arguments() + scores.list_auxiliary_states()
-        shapes = {name: [*shape] for name, shape in zip(names, arguments + states, strict=True)}
-        learned = [name for name in scores.list_arguments() if name != "data"] * trains
-        label = f"{name} batch {batch}, {'both' if trains else 'forward'}"
-        flops = _count_flops(scores, shapes) * (3 if trains else 1)
-        yield Case(label, scores.tojson(), shapes, [*output], learned, True, flops)
+        yield network_case(name, batch, trains, folder)
+
+
+def network_case(name: str, batch: int, trains: bool, folder: Path | None = None) -> Case:
+    """The network up to its scores."""
+    from networks import load_network
+
+    scores = load_network(name, folder).get_children()[0]
+    data = (batch, 1, 28, 28) if name == "lenet" else (batch, 3, 224, 224)
+    arguments, (output,), states = scores.infer_shape(data=data)
+    names = scores.list_arguments() + scores.list_auxiliary_states()
+    shapes = {name: [*shape] for name, shape in zip(names, arguments + states, strict=True)}
+    learned = [name for name in scores.list_arguments() if name != "data"] * trains
+    label = f"{name} batch {batch}, {'both' if trains else 'forward'}"
+    flops = _count_flops(scores, shapes) * (3 if trains else 1)
+    return Case(label, scores.tojson(), shapes, [*output], learned, True, flops)
 
 
 def model_cases(folder: Path) -> Iterator[Case]:

@@ -82,6 +82,15 @@ def ask(python: str, module: str, function: str, *args: Any, **variables: str) -
     return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
 
 
+def save_networks(folder: Path) -> None:
+    """MXNet's Python has no minigraph, so each network reaches it as a file."""
+    sys.path.insert(0, str(ROOT))
+    from networks import load_network
+
+    for name in NETWORKS:
+        (folder / f"{name}-symbol.json").write_text(load_network(name).tojson())
+
+
 def report(folder: Path, mxnet: str) -> None:
     rows: dict[str, list[tuple[float, float]]] = {}
     paths = [str(folder / f"{name}-symbol.json") for name in NETWORKS]
@@ -114,10 +123,15 @@ def main() -> None:
         print(json.dumps(globals()[function](importlib.import_module(module), *args)))
         return
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds each network as NAME-symbol.json")
+    parser.add_argument(
+        "folder", type=Path, nargs="?", help="take each network from NAME-symbol.json in it"
+    )
     parser.add_argument("--mxnet", required=True, metavar="PYTHON", help="MXNet's Python")
     options = parser.parse_args()
-    report(options.folder, options.mxnet)
+    with tempfile.TemporaryDirectory() as scratch:
+        if not options.folder:
+            save_networks(Path(scratch))
+        report(options.folder or Path(scratch), options.mxnet)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Time minigraph beside its peers and a copy or the FMA peak, and print a Markdown table.
+"""Time minigraph beside its peers and a copy or the FMA peak, and print Markdown tables.
 
 Each contender has its own process, on the same cores. They take turns, and all but one are
 suspended, so that nobody's spinning threads slow another. Results are compared before any timing.
@@ -15,8 +15,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from cases import PEAK_FLOPS, Case, model_cases, network_cases, operator_cases
@@ -27,6 +28,13 @@ sys.path.insert(0, str(HERE.parent))
 PEERS = ("mxnet", "torch", "onnxruntime")
 # Peers that allocate at every call should not pay for page faults, and all get huge pages.
 MALLOC = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=8589934592:glibc.malloc.hugetlb=1"
+
+
+class Suite(NamedTuple):
+    """The cases of one table, and who runs them beside minigraph."""
+
+    cases: Iterable[Case]
+    others: list[str]
 
 
 class Contender:
@@ -127,12 +135,53 @@ def graphics_card() -> str:
     return get_device(0).name
 
 
-def main() -> None:
+def choose_suites(options: argparse.Namespace) -> Iterator[Suite]:
+    by_default = not (options.operators or options.networks or options.models)
+    peers = ["torch"] if options.ctx == "gpu" else [*PEERS]
+    if options.operators or by_default:
+        yield Suite(operator_cases(), [*peers, "copy"])
+    if options.networks or by_default:
+        folder = options.networks if isinstance(options.networks, Path) else None
+        yield Suite(network_cases(folder), [*peers, "peak"])
+    if options.models:
+        yield Suite(model_cases(options.models), ["mxnet", "peak"])
+
+
+def run_suite(suite: Suite, options: argparse.Namespace) -> None:
+    hardware = (
+        graphics_card() if options.ctx == "gpu" else f"{processor()}, {options.threads} threads"
+    )
+    contenders = []
+    try:
+        for name in ("minigraph", *suite.others):
+            python = vars(options).get(name, sys.executable)
+            contenders.append(Contender(name, python, options.threads, options.ctx))
+            if "missing" in contenders[-1].greeting:
+                print(f"Skipping {name}: {contenders[-1].greeting['missing']}")
+                contenders.pop().close()
+        versions = ", ".join(f"{each.name} {each.greeting['version']}" for each in contenders)
+        print(f"{hardware}; {versions}\n")
+        report([*suite.cases], contenders, options.rounds, options.seconds)
+    finally:
+        for each in contenders:
+            each.close()
+
+
+def parse_options(arguments: list[str]) -> argparse.Namespace:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     parser = argparse.ArgumentParser(description=__doc__)
+    tables = parser.add_argument_group("tables", "The default is the operators and the networks.")
+    tables.add_argument("--operators", action="store_true", help="time activations and pooling")
+    tables.add_argument(
+        "--networks",
+        type=Path,
+        nargs="?",
+        const=True,
+        metavar="FOLDER",
+        help="time the networks of networks.py, or those in the folder as NAME-symbol.json",
+    )
+    tables.add_argument("--models", type=Path, metavar="FOLDER", help="time the checkpoints in it")
     parser.add_argument("--only", default="", help="time the cases whose names contain this")
-    parser.add_argument("--networks", type=Path, metavar="FOLDER", help="time the networks in it")
-    parser.add_argument("--models", type=Path, metavar="FOLDER", help="time the checkpoints in it")
     parser.add_argument("--ctx", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--threads", type=int, default=cores)
     parser.add_argument("--rounds", type=int, default=7)
@@ -141,35 +190,21 @@ def main() -> None:
         parser.add_argument(
             f"--{name}", default=sys.executable, metavar="PYTHON", help="its Python"
         )
-    options = parser.parse_args()
+    return parser.parse_args(arguments)
 
-    hardware = (
-        graphics_card() if options.ctx == "gpu" else f"{processor()}, {options.threads} threads"
-    )
-    suite, peers, yardstick = operator_cases(), [*PEERS], "copy"
-    if options.networks:
-        suite, yardstick = network_cases(options.networks), "peak"
-    if options.models:
-        suite, peers, yardstick = model_cases(options.models), ["mxnet"], "peak"
-    peers = ["torch"] if options.ctx == "gpu" else peers
-    contenders = []
-    try:
-        for name in ("minigraph", *peers, yardstick):
-            contenders.append(
-                Contender(
-                    name, vars(options).get(name, sys.executable), options.threads, options.ctx
-                )
-            )
-            if "missing" in contenders[-1].greeting:
-                print(f"Skipping {name}: {contenders[-1].greeting['missing']}")
-                contenders.pop().close()
-        versions = ", ".join(f"{each.name} {each.greeting['version']}" for each in contenders)
-        print(f"{hardware}; {versions}\n")
-        cases = [case for case in suite if options.only in case.name]
-        report(cases, contenders, options.rounds, options.seconds)
-    finally:
-        for each in contenders:
-            each.close()
+
+def main() -> None:
+    options = parse_options(sys.argv[1:])
+    suites = [
+        suite._replace(cases=cases)
+        for suite in choose_suites(options)
+        if (cases := [case for case in suite.cases if options.only in case.name])
+    ]
+    if not suites:
+        raise SystemExit(f"No case has {options.only!r} in its name")
+    for suite in suites:
+        run_suite(suite, options)
+        print()
 
 
 if __name__ == "__main__":
