@@ -31,11 +31,11 @@ bench-memory: $(READY) .peers/mxnet
 
 GPU_TESTS := env MX_CTX=gpu $(BIN)/python -m pytest -q -n 2 tests/gpu tests/reports
 
-# On a real GPU: its tests, and then its benchmark, beside PyTorch if that is in .venv.
-gpu: $(READY)
+# On a real GPU: its tests, and then operators and networks beside PyTorch.
+gpu: $(READY) .peers/others
 	$(BIN)/pip install --quiet --editable '.[cuda]'
 	$(GPU_TESTS)
-	$(BIN)/python benchmarks/run.py --ctx gpu $(ARGS)
+	$(BIN)/python benchmarks/run.py --ctx gpu --torch .peers/others/bin/python $(ARGS)
 
 # Without a GPU: the same tests through a stand-in driver, in both orders of threads.
 test-cuda: $(READY)

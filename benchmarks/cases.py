@@ -17,7 +17,15 @@ import numpy as np
 
 Array = np.ndarray
 PEAK_FLOPS = 1 << 32  # in one call of the contender that measures the FMA peak
+ACTIVATIONS = ("relu", "sigmoid", "tanh", "softrelu", "leaky", "elu", "gelu")
+WINDOWS: dict[str, dict[str, Any]] = {
+    "3x3/2": {"kernel": (3, 3), "stride": (2, 2), "pad": (1, 1)},
+    "2x2/2": {"kernel": (2, 2), "stride": (2, 2)},
+    "global": {"kernel": (1, 1), "global_pool": True},
+}
 LARGE_NETWORKS = ("resnet-18", "resnet-50", "mobilenet", "inception-bn")
+# Longer noise repeats, as a GPU's tensors would take seconds to draw. A prime keeps rows apart.
+NOISE_PERIOD = 8_388_617
 
 
 class Layer(NamedTuple):
@@ -36,6 +44,9 @@ class Case(NamedTuple):
     is_network: bool = False
     flops: int = 0  # of direct convolutions and dense layers, and of their two gradients
     checkpoint: str = ""  # the file of trained values, if they are not to be random
+    group: str = ""  # the report gives a mean for each group
+    dtype: str = "float32"
+    precision: str = ""  # of a network on a GPU: "strict" is float32, and "fast" allows TF32
 
     def layers(self) -> Iterator[Layer]:
         nodes = json.loads(self.symbol)["nodes"]
@@ -47,18 +58,24 @@ class Case(NamedTuple):
 
     def values(self) -> dict[str, Array]:
         """The same numbers in every process."""
-        return {name: _value(name, shape) for name, shape in self.shapes.items()}
+        return {
+            name: _value(name, shape).astype(self.dtype, copy=False)
+            for name, shape in self.shapes.items()
+        }
 
     def compared(self) -> list[str]:
         """Of a network's gradients only the last weight's: the early ones cross too many kinks."""
+        if self.precision == "fast":
+            return []  # TF32 alone moves even that one by a few percent
         return [name for name in self.gradients if name == "data" or name.endswith("weight")][-1:]
 
     def head(self) -> Array:
-        return _noise("head", self.output_shape)
+        return _noise("head", self.output_shape).astype(self.dtype, copy=False)
 
     def bytes_moved(self) -> int:
         """Each tensor once, and again as a gradient; an activation's backward reads one more."""
-        once = 4 * int(np.prod(self.shapes["data"]) + np.prod(self.output_shape))
+        elements = math.prod(self.shapes["data"]) + math.prod(self.output_shape)
+        once = np.dtype(self.dtype).itemsize * elements
         saved = once // 2 if self.shapes["data"] == self.output_shape else 0
         return 2 * once + saved if self.gradients else once
 
@@ -71,7 +88,9 @@ def _literal(text: str) -> Any:
 
 
 def _noise(name: str, shape: list[int]) -> Array:
-    return np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape).astype("f4")
+    random, size = np.random.RandomState(zlib.crc32(name.encode())), math.prod(shape)
+    noise = random.standard_normal(min(size, NOISE_PERIOD)).astype("f4")
+    return np.resize(noise, shape) if size > NOISE_PERIOD else noise.reshape(shape)
 
 
 def _value(name: str, shape: list[int]) -> Array:
@@ -90,6 +109,16 @@ def network_cases(folder: Path | None = None) -> Iterator[Case]:
         yield network_case(name, batch, trains, folder)
 
 
+def gpu_network_cases(folder: Path | None = None) -> Iterator[Case]:
+    """Inference at batch 1 and 64, and forward plus backward at 64, in each precision."""
+    rows = [(name, batch, False) for name in LARGE_NETWORKS for batch in (1, 64)]
+    rows += [(name, 64, True) for name in LARGE_NETWORKS]
+    cases = [network_case(name, batch, trains, folder) for name, batch, trains in rows]
+    for precision in "strict", "fast":
+        for case in cases:
+            yield case._replace(name=f"{case.name}, {precision}", precision=precision)
+
+
 def network_case(name: str, batch: int, trains: bool, folder: Path | None = None) -> Case:
     """The network up to its scores."""
     from networks import load_network
@@ -102,7 +131,8 @@ def network_case(name: str, batch: int, trains: bool, folder: Path | None = None
     learned = [name for name in scores.list_arguments() if name != "data"] * trains
     label = f"{name} batch {batch}, {'both' if trains else 'forward'}"
     flops = _count_flops(scores, shapes) * (3 if trains else 1)
-    return Case(label, scores.tojson(), shapes, [*output], learned, True, flops)
+    group = "training" if trains else "inference"
+    return Case(label, scores.tojson(), shapes, [*output], learned, True, flops, group=group)
 
 
 def model_cases(folder: Path) -> Iterator[Case]:
@@ -132,20 +162,48 @@ def _count_flops(symbol: Any, shapes: dict[str, list[int]]) -> int:
 
 def operator_cases() -> Iterator[Case]:
     """Activations and pooling, forward, and forward plus backward."""
+    yield from activation_cases("relu 3x500x500", "relu", (3, 500, 500))
+    for kind in ACTIVATIONS:
+        yield from activation_cases(kind, kind, (32, 64, 56, 56))
+    for kind in "max", "avg":
+        yield from pooling_cases(f"{kind} pool", kind, "3x3/2", (8, 64, 112, 112))
+
+
+def gpu_operator_cases() -> Iterator[Case]:
+    """The tensors are several times a GPU's L2 cache, so that its memory sets the speed."""
+    images, features = (64, 64, 112, 112), (512, 2048, 7, 7)
+    cases = [
+        case for kind in ACTIVATIONS for case in activation_cases(kind, kind, (256, 64, 56, 56))
+    ]
+    for kind, window in ("max", "3x3/2"), ("avg", "3x3/2"), ("max", "2x2/2"), ("avg", "global"):
+        shape = features if window == "global" else images
+        cases += pooling_cases(f"{kind} pool {window}", kind, window, shape)
+    for dtype in "float32", "float16":
+        for case in cases:
+            yield case._replace(name=f"{case.name}, {dtype}", dtype=dtype)
+
+
+def activation_cases(name: str, kind: str, shape: tuple[int, ...]) -> Iterator[Case]:
     import minigraph as mx
 
-    data, large = mx.sym.Variable("data"), (32, 64, 56, 56)
-    rows = [("relu 3x500x500", mx.sym.Activation(data, act_type="relu"), (3, 500, 500))]
-    for kind in "relu", "sigmoid", "tanh", "softrelu":
-        rows.append((kind, mx.sym.Activation(data, act_type=kind), large))
-    for kind in "leaky", "elu", "gelu":
-        rows.append((kind, mx.sym.LeakyReLU(data, act_type=kind, slope=0.25), large))
-    for kind in "max", "avg":
-        for layout, shape in ("NCHW", (8, 64, 112, 112)), ("NHWC", (8, 112, 112, 64)):
-            window = {"kernel": (3, 3), "stride": (2, 2), "pad": (1, 1)}
-            pooled = mx.sym.Pooling(data, pool_type=kind, layout=layout, **window)
-            rows.append((f"{kind} pool {layout}", pooled, shape))
-    for name, symbol, shape in rows:
-        output = [*symbol.infer_shape(data=shape)[1][0]]
-        for suffix, gradients in ("forward", []), ("both", ["data"]):
-            yield Case(f"{name}, {suffix}", symbol.tojson(), {"data": [*shape]}, output, gradients)
+    data = mx.sym.Variable("data")
+    if kind in ("leaky", "elu", "gelu"):
+        symbol = mx.sym.LeakyReLU(data, act_type=kind, slope=0.25)
+    else:
+        symbol = mx.sym.Activation(data, act_type=kind)
+    yield from _forward_and_both(name, symbol, shape, "activations")
+
+
+def pooling_cases(name: str, kind: str, window: str, nchw: tuple[int, ...]) -> Iterator[Case]:
+    import minigraph as mx
+
+    data, (n, c, h, w) = mx.sym.Variable("data"), nchw
+    for layout, shape in ("NCHW", nchw), ("NHWC", (n, h, w, c)):
+        symbol = mx.sym.Pooling(data, pool_type=kind, layout=layout, **WINDOWS[window])
+        yield from _forward_and_both(f"{name} {layout}", symbol, shape, "pooling")
+
+
+def _forward_and_both(name: str, symbol: Any, shape: tuple[int, ...], group: str) -> Iterator[Case]:
+    shapes, output = {"data": [*shape]}, [*symbol.infer_shape(data=shape)[1][0]]
+    for suffix, gradients in ("forward", []), ("both", ["data"]):
+        yield Case(f"{name}, {suffix}", symbol.tojson(), shapes, output, gradients, group=group)

@@ -10,6 +10,7 @@ import argparse
 import json
 import os
 import platform
+import shutil
 import signal
 import statistics
 import subprocess
@@ -20,7 +21,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from cases import PEAK_FLOPS, Case, model_cases, network_cases, operator_cases
+from cases import (
+    PEAK_FLOPS,
+    Array,
+    Case,
+    gpu_network_cases,
+    gpu_operator_cases,
+    model_cases,
+    network_cases,
+    operator_cases,
+)
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
@@ -28,6 +38,8 @@ sys.path.insert(0, str(HERE.parent))
 PEERS = ("mxnet", "torch", "onnxruntime")
 # Peers that allocate at every call should not pay for page faults, and all get huge pages.
 MALLOC = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=8589934592:glibc.malloc.hugetlb=1"
+# On a GPU, networks aim at a multiple of PyTorch's speed, and operators at a share of a copy's.
+GPU_TARGETS = {"inference": 1.3, "training": 1.1, "activations": 0.95, "pooling": 0.85}
 
 
 class Suite(NamedTuple):
@@ -72,54 +84,89 @@ class Contender:
 
 
 def measure(
-    case: Case, contenders: list[Contender], rounds: int, seconds: float
+    case: Case, contenders: list[Contender], rounds: int, seconds: float, gpu: bool
 ) -> dict[str, float]:
     """Each contender's median time over the rounds."""
-    # In training, PyTorch's BatchNorm drifts more than 1e-4 from float64.
-    tolerance = 1e-3 if case.is_network else 1e-4
     with tempfile.TemporaryDirectory() as folder:
         paths = {each.name: f"{folder}/{each.name}.npz" for each in contenders}
         able = [each for each in contenders if each.ask(case=case, results=paths[each.name])]
         # MXNet's fusion, which it is fastest with, gets some checkpoints wrong.
         for each in able[1:] if not case.checkpoint else ():
-            compare(f"{case.name}: {each.name}", paths["minigraph"], paths[each.name], tolerance)
+            compare(case, each.name, paths["minigraph"], paths[each.name], gpu)
     times = [[each.ask(seconds=seconds) for each in able] for _ in range(rounds)]
     return {each.name: statistics.median(row[n] for row in times) for n, each in enumerate(able)}
 
 
-def compare(label: str, our_path: str, their_path: str, tolerance: float) -> None:
+def compare(case: Case, peer: str, our_path: str, their_path: str, gpu: bool) -> None:
     with np.load(our_path) as ours, np.load(their_path) as theirs:
         for key in theirs:
-            mine, other = ours[key], theirs[key]
-            if (
-                mine.shape != other.shape
-                or not abs(mine - other).max() <= tolerance * abs(other).max()
-            ):
-                raise SystemExit(f"{label} gives another result than minigraph, in {key}")
+            if not agree(case, ours[key], theirs[key], gpu):
+                raise SystemExit(
+                    f"{case.name}: {peer} gives another result than minigraph, in {key}"
+                )
 
 
-def report(cases: list[Case], contenders: list[Contender], rounds: int, seconds: float) -> None:
+def agree(case: Case, ours: Array, theirs: Array, gpu: bool) -> bool:
+    if ours.shape != theirs.shape or ours.dtype != theirs.dtype:
+        return False
+    if gpu and not case.is_network:
+        absolute = 1e-2 if case.dtype == "float16" else 1e-5
+        return np.allclose(ours.astype("f4"), theirs.astype("f4"), rtol=1e-2, atol=absolute)
+    # In training, PyTorch's BatchNorm drifts more than 1e-4 from float64. TF32 keeps ten bits.
+    tolerance = 3e-2 if case.precision == "fast" else 1e-3 if case.is_network else 1e-4
+    return bool(abs(ours - theirs).max() <= tolerance * abs(theirs).max())
+
+
+def speedup(times: dict[str, float]) -> float | None:
+    """The fastest peer's time over minigraph's, if any peer ran."""
+    peers = [times[name] for name in PEERS if name in times]
+    return min(peers) / times["minigraph"] if peers else None
+
+
+def report(
+    cases: list[Case], contenders: list[Contender], rounds: int, seconds: float, gpu: bool
+) -> None:
     names = [each.name for each in contenders if each.name != "peak"]
-    rate = "GFLOP/s | of the peak" if cases and cases[0].is_network else "GB/s | of a copy's"
-    print(f"| case (ms) | {' | '.join(names)} | fastest peer / minigraph | {rate} |")
-    print("|---" + "|--:" * (len(names) + 3) + "|")
-    ratios = []
+    rates = ["GB/s", "of a copy's"]
+    if cases[0].is_network:
+        rates = ["GFLOP/s"] if gpu else ["GFLOP/s", "of the peak"]
+    print(f"| case (ms) | {' | '.join(names)} | fastest peer / minigraph | {' | '.join(rates)} |")
+    print("|---" + "|--:" * (len(names) + 1 + len(rates)) + "|")
+    rows = []
     for case in cases:
-        times = measure(case, contenders, rounds, seconds)
+        times = measure(case, contenders, rounds, seconds, gpu)
+        rows.append((case, times))
         cells = [f"{times[name] * 1e3:.3f}" if name in times else "" for name in names]
-        peers = [times[name] for name in PEERS if name in times]
-        ratios += [min(peers) / times["minigraph"]] if peers else []
-        ratio = f"{ratios[-1]:.2f}" if peers else ""
-        speed = share = ""
+        ratio = speedup(times)
+        speed = (case.flops if case.is_network else case.bytes_moved()) / times["minigraph"]
+        cells += [f"{ratio:.2f}" if ratio else "", f"{speed / 1e9:.0f}"]
         if "copy" in times:
-            speed = f"{case.bytes_moved() / times['minigraph'] / 1e9:.0f}"
-            share = f"{times['copy'] / times['minigraph']:.0%}"
-        if "peak" in times:
-            speed = f"{case.flops / times['minigraph'] / 1e9:.0f}"
-            share = f"{case.flops / times['minigraph'] * times['peak'] / PEAK_FLOPS:.0%}"
-        print(f"| {' | '.join([case.name, *cells, ratio, speed, share])} |", flush=True)
-    if ratios:
-        print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
+            cells.append(f"{times['copy'] / times['minigraph']:.0%}")
+        elif "peak" in times:
+            cells.append(f"{speed * times['peak'] / PEAK_FLOPS:.0%}")
+        print(f"| {' | '.join([case.name, *cells])} |", flush=True)
+    print("", *summarize(rows, gpu), sep="\n")
+
+
+def summarize(rows: list[tuple[Case, dict[str, float]]], gpu: bool) -> Iterator[str]:
+    """The geometric mean of all the rows, and then of each group in each precision."""
+    if ratios := [ratio for _, times in rows if (ratio := speedup(times))]:
+        yield f"Geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}"
+    groups: dict[tuple[str, str], list[dict[str, float]]] = {}
+    for case, times in rows:
+        if case.group:
+            groups.setdefault((case.group, case.precision), []).append(times)
+    for (group, precision), members in groups.items():
+        figures = [times["copy"] / times["minigraph"] for times in members if "copy" in times]
+        form, unit = ".1%", "of a copy's speed"
+        if not figures:
+            figures = [ratio for times in members if (ratio := speedup(times))]
+            form, unit = ".2f", "times the fastest peer"
+        if figures:
+            title = f"{group}, {precision}" if precision else group
+            mean = statistics.geometric_mean(figures)
+            target = f" (target {GPU_TARGETS[group]:{form}})" if gpu else ""
+            yield f"- {title}: {mean:{form}} {unit}{target}, lowest {min(figures):{form}}"
 
 
 def processor() -> str:
@@ -137,31 +184,39 @@ def graphics_card() -> str:
 
 def choose_suites(options: argparse.Namespace) -> Iterator[Suite]:
     by_default = not (options.operators or options.networks or options.models)
-    peers = ["torch"] if options.ctx == "gpu" else [*PEERS]
+    gpu = options.ctx == "gpu"
     if options.operators or by_default:
-        yield Suite(operator_cases(), [*peers, "copy"])
+        if gpu:
+            yield Suite(gpu_operator_cases(), ["torch", "copy"])
+        else:
+            yield Suite(operator_cases(), [*PEERS, "copy"])
     if options.networks or by_default:
         folder = options.networks if isinstance(options.networks, Path) else None
-        yield Suite(network_cases(folder), [*peers, "peak"])
+        if gpu:
+            yield Suite(gpu_network_cases(folder), ["torch"])
+        else:
+            yield Suite(network_cases(folder), [*PEERS, "peak"])
     if options.models:
-        yield Suite(model_cases(options.models), ["mxnet", "peak"])
+        yield Suite(model_cases(options.models), [] if gpu else ["mxnet", "peak"])
 
 
 def run_suite(suite: Suite, options: argparse.Namespace) -> None:
-    hardware = (
-        graphics_card() if options.ctx == "gpu" else f"{processor()}, {options.threads} threads"
-    )
+    gpu = options.ctx == "gpu"
+    hardware = graphics_card() if gpu else f"{processor()}, {options.threads} threads"
     contenders = []
     try:
         for name in ("minigraph", *suite.others):
             python = vars(options).get(name, sys.executable)
+            if not shutil.which(python):
+                print(f"Skipping {name}: there is no Python at {python}")
+                continue
             contenders.append(Contender(name, python, options.threads, options.ctx))
             if "missing" in contenders[-1].greeting:
                 print(f"Skipping {name}: {contenders[-1].greeting['missing']}")
                 contenders.pop().close()
         versions = ", ".join(f"{each.name} {each.greeting['version']}" for each in contenders)
         print(f"{hardware}; {versions}\n")
-        report([*suite.cases], contenders, options.rounds, options.seconds)
+        report([*suite.cases], contenders, options.rounds, options.seconds, gpu)
     finally:
         for each in contenders:
             each.close()

@@ -37,6 +37,8 @@ def main(name: str, threads: int, gpu: bool) -> None:
     os.dup2(2, 1)  # whatever a library prints must not pass for an answer
     try:
         peer = importlib.import_module(f"peers.{name}_peer")
+        if gpu and hasattr(peer, "require_gpu"):
+            peer.require_gpu()
     except Exception as error:  # MXNet fails in its own ways beside a current NumPy
         print(json.dumps({"missing": f"{type(error).__name__}: {error}"}), file=answers)
         return

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Callable
 
 from cases import Case
@@ -11,6 +12,8 @@ VERSION = minigraph.__version__
 
 
 def prepare(case: Case, threads: int, gpu: bool) -> Prepared:
+    if case.precision:
+        os.environ["MINIGRAPH_PRECISION"] = case.precision  # which is read at bind
     return prepare_symbolic(minigraph, case, gpu)
 
 

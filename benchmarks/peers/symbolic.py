@@ -13,13 +13,14 @@ def prepare_symbolic(mx: Any, case: Case, gpu: bool) -> Prepared:
     ctx = mx.gpu() if gpu else mx.cpu()
     requests = {name: "write" if name in case.gradients else "null" for name in case.shapes}
     shapes = {name: tuple(shape) for name, shape in case.shapes.items()}
-    executor = mx.sym.load_json(case.symbol).simple_bind(ctx, grad_req=requests, **shapes)
+    types = None if case.dtype == "float32" else dict.fromkeys(shapes, case.dtype)
+    executor = mx.sym.load_json(case.symbol).simple_bind(ctx, requests, types, **shapes)
     for name, value in case.values().items():
         {**executor.arg_dict, **executor.aux_dict}[name][:] = value
     for key, value in mx.nd.load(case.checkpoint).items() if case.checkpoint else ():
         if (array := {**executor.arg_dict, **executor.aux_dict}.get(key[4:])) is not None:
             value.copyto(array)
-    heads = [mx.nd.array(case.head(), ctx)]
+    heads = [mx.nd.array(case.head(), ctx, case.dtype)]
 
     def run() -> None:
         executor.forward(is_train=bool(case.gradients))

@@ -1,7 +1,12 @@
-"""PyTorch. Networks are channels-last, and for inference traced and frozen."""
+"""PyTorch. Networks are channels-last.
+
+On the CPU, a network for inference is traced and frozen. On a GPU its BatchNorm is folded instead,
+cuDNN searches for its fastest algorithms, and every network is replayed as a CUDA graph.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,6 +14,7 @@ import torch.nn.functional as F
 from cases import Case, Layer
 
 from peers import Prepared
+from peers.folding import fold_constants
 
 VERSION = torch.__version__
 
@@ -65,10 +71,17 @@ class Network(torch.nn.Module):
         return values[layer.name]
 
 
+def require_gpu() -> None:
+    if not torch.cuda.is_available():
+        raise RuntimeError(f"PyTorch {VERSION} cannot use a GPU here")
+
+
 def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
-    if case.checkpoint or (gpu and not torch.cuda.is_available()):
+    if case.checkpoint:
         return None
     torch.set_num_threads(threads)
+    if gpu and case.is_network:
+        return prepare_gpu_network(case)
     last = next(case.layers()).attrs.get("layout") == "NHWC"
 
     def load(array: Any) -> Any:
@@ -97,6 +110,71 @@ def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
         return [(each.permute(0, 2, 3, 1) if last else each).numpy(force=True) for each in tensors]
 
     return run, results
+
+
+def prepare_gpu_network(case: Case) -> Prepared:
+    torch.backends.cudnn.benchmark = True
+    allow_tf32(False)
+    step = network_step(case, "cuda")
+    if case.precision != "fast":
+        return capture(step)
+    # The errors of two runs with TF32 would add up, so minigraph is compared with a strict one.
+    reference = [each.numpy(force=True) for each in step()]
+    allow_tf32(True)
+    return capture(step)[0], lambda: reference
+
+
+def allow_tf32(allowed: bool) -> None:
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
+
+
+def network_step(case: Case, device: str) -> Callable[[], list[Any]]:
+    """A function that runs the network, and returns its output and the gradients to compare."""
+
+    def load(array: Any) -> Any:
+        tensor = torch.tensor(array, device=device)
+        return tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+    training = bool(case.gradients)
+    layers, arrays = fold_constants(case)
+    tensors, head = {name: load(array) for name, array in arrays.items()}, load(case.head())
+    learned = [tensors[name].requires_grad_() for name in case.gradients]
+    last_reader = {name: layer for layer in layers for name in layer.inputs}
+
+    def step() -> list[Any]:
+        values = dict(tensors)
+        for layer in layers:
+            values[layer.name] = apply(layer, training, *(values[name] for name in layer.inputs))
+            # A model written by hand drops these too, and so reuses memory that is in the cache.
+            for name in set(layer.inputs):
+                if last_reader[name] is layer:
+                    del values[name]
+        output = values[layers[-1].name]
+        gradients = torch.autograd.grad(output, learned, head) if training else ()
+        found = dict(zip(case.gradients, gradients, strict=True))
+        # Autograd's nodes remember their stream, so none may live on into a capture.
+        return [output.detach(), *(found[name] for name in case.compared())]
+
+    return step
+
+
+def capture(step: Callable[[], list[Any]]) -> Prepared:
+    """Record the step as a CUDA graph. Each replay writes its results to the same tensors."""
+    step()  # cuDNN cannot search during a capture
+    torch.cuda.synchronize()
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph):
+        found = step()
+
+    # The graph has only the addresses of the input and the weights, so this keeps their owner.
+    def replay(owner: object = step) -> None:
+        graph.replay()
+
+    return replay, lambda: [each.numpy(force=True) for each in found]
 
 
 def gpu_seconds(run: Any) -> float:
