@@ -24,7 +24,7 @@ from minigraph.families.reduce import Reduce
 from minigraph.families.window import Window
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Req
-from minigraph.passes.column_sums import fuse_column_sums
+from minigraph.passes.column_sums import fuse_column_sums, fuse_terms_of_sums
 from minigraph.runtime.backend import Backend, Code, Frame, Pass, Runner, Step
 from minigraph.runtime.context import Context
 from minigraph.runtime.options import BindOptions
@@ -91,11 +91,15 @@ class CudaBackend(Backend):
 
     def late_passes(self, options: BindOptions) -> Iterator[Pass]:
         if options._allows("sums"):
+            yield fuse_terms_of_sums
             yield functools.partial(fuse_column_sums, has_epilogues=False, most_items=MOST_ITEMS)
             yield sums.sum_float16_directly
 
     def compile(self, steps: Sequence[Step]) -> Code:
         return _CudaCode(steps, self)
+
+    def describe(self) -> str:
+        return f"{self.device.name} ({self.device.architecture}); {self.libraries.describe()}"
 
 
 class _CudaCode(Code):

@@ -80,7 +80,7 @@ class Cudnn(Library):
 
     def __init__(self, library: ctypes.CDLL, device: Device) -> None:
         super().__init__(library, device)
-        signatures = {}
+        signatures: dict[str, str] = {}
         for kind in "Tensor", "Filter", "Convolution":
             signatures |= {f"Create{kind}Descriptor": "p", f"Destroy{kind}Descriptor": "p"}
         for direction, _, _ in _DIRECTIONS.values():

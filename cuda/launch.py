@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from minigraph.base import cached
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.structures import structure, u32
 from minigraph.runtime.backend import Operand
@@ -42,7 +42,7 @@ def misaligned(kernel: Kernel) -> Kernel:
     return kernel._replace(flags=(*kernel.flags, "-DMISALIGNED"), share=False)
 
 
-@functools.cache
+@cached
 def sized_structure(template: str, sizes: tuple[int, ...], **fields: Any) -> Any:
     """An instance of a C++ template. Its parentheses let macros take it as one argument."""
     return structure(f"decltype({template}<{', '.join(map(str, sizes))}>())", **fields)

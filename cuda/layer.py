@@ -13,7 +13,7 @@ from minigraph.families.sweep import input_sizes, kernel_sizes, output_sizes
 from minigraph.graph.node import Node
 from minigraph.graph.spec import TensorSpec
 
-# A layer has three tensors. Each direction reads two of them, or of their gradients, and writes one.
+# A layer has three tensors. Each direction reads two of them or their gradients, and writes one.
 Role = Literal["data", "weight", "output"]
 ROLES: Mapping[Role, tuple[Role, Role, Role]] = {  # a node's inputs, and then its result
     "output": ("data", "weight", "output"),

@@ -32,8 +32,8 @@ class Libraries:
     def get(self, kind: type[Kind]) -> Kind | None:
         if isinstance(opened := self._open(kind), str):
             warn_once(
-                f"{kind.name} cannot be used, so slower kernels run in its place: {opened}. To fix: "
-                "install minigraph's extra 'cuda', or on CUDA 12 the package nvidia-cudnn-cu12."
+                f"{kind.name} cannot be used, so slower kernels run in its place: {opened}. "
+                "To fix: install minigraph's extra 'cuda', or for CUDA 12 nvidia-cudnn-cu12."
             )
             return None
         return cast(Kind, opened)

@@ -35,6 +35,9 @@ class DeviceStorage(Storage):
     def stream(self) -> int | None:
         return int(self.device.stream.handle)
 
+    def precede(self, stream: int) -> None:
+        self.device.precede(stream)
+
     def read(self, offset: int, spec: TensorSpec) -> Array:
         values, stream = np.empty(spec.shape, spec.dtype), self.device.stream
         with self.device as driver:

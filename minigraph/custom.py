@@ -16,8 +16,8 @@ from minigraph.graph.node import Entry
 from minigraph.graph.op import Array, Mode, Op, Output, Req, Shapes, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import TensorSpec, is_known
-from minigraph.ndarray.creation import from_numpy
 from minigraph.ndarray.ndarray import NDArray
+from minigraph.ndarray.sharing import from_numpy
 from minigraph.runtime.context import cpu
 
 PROPERTIES: dict[str, Callable[..., Any]] = {}

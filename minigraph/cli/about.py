@@ -44,7 +44,7 @@ def ops(options: argparse.Namespace) -> None:
 
 
 def info(options: argparse.Namespace) -> None:
-    """Show the back ends, compiler, cache, threads and devices."""
+    """Show the back ends, compiler, cache, threads, devices and GPU libraries."""
     from minigraph.native.backend import NativeBackend, load
 
     native, files = load(), list(cache.directory().glob("*.bin"))
@@ -63,3 +63,5 @@ def info(options: argparse.Namespace) -> None:
     print(f"cache      {cache.directory()} ({len(files)} binaries, {size})")
     print(f"threads    {native.count_threads()}")
     print(f"devices    {', '.join(map(str, [mx.cpu(), *gpus]))}")
+    for gpu in gpus:
+        print(f"{gpu!s:11}{backend_for(gpu).describe()}")

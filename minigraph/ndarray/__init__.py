@@ -8,16 +8,18 @@ from minigraph.ndarray.creation import (
     array,
     concatenate,
     empty,
-    from_dlpack,
-    from_numpy,
     full,
     moveaxis,
     ones,
-    to_dlpack_for_read,
-    to_dlpack_for_write,
     zeros,
 )
 from minigraph.ndarray.ndarray import API, NDArray
+from minigraph.ndarray.sharing import (
+    from_dlpack,
+    from_numpy,
+    to_dlpack_for_read,
+    to_dlpack_for_write,
+)
 from minigraph.ndarray.stored import load, load_frombuffer, save
 from minigraph.runtime.backend import synchronize as waitall
 

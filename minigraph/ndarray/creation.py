@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from minigraph.arithmetic import Arithmetic
-from minigraph.base import FLOAT32, UINT8, MXNetError, as_dtype, mx_real_t, require_type
+from minigraph.base import FLOAT32, as_dtype, mx_real_t, require_type
 from minigraph.graph.attributes import as_shape, require
-from minigraph.graph.spec import MAX_SIZE, StorageType, TensorSpec, as_storage_type, check_shape
-from minigraph.ndarray import sparse
+from minigraph.graph.spec import MAX_SIZE, StorageType, TensorSpec, as_storage_type
+from minigraph.ndarray import sharing, sparse
 from minigraph.ndarray.ndarray import NDArray, wrap
 from minigraph.runtime.backend import allocate
-from minigraph.runtime.context import Context, as_context, cpu
-from minigraph.runtime.tensor import Storage, Tensor
+from minigraph.runtime.context import Context, as_context
 
 
 def empty(
@@ -61,13 +59,18 @@ def ones(
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
-    """A copy of anything array-like. As in MXNet it is float32, unless it was an NDArray."""
+    """A copy of anything array-like, PyTorch's and CuPy's GPU arrays included.
+
+    As in MXNet it is float32, unless it was an NDArray.
+    """
     if sparse.is_sparse(source_array):
         return sparse.array(source_array, ctx, dtype)
     if isinstance(source_array, NDArray):
         dtype = dtype or source_array.dtype
     elif isinstance(source_array, Arithmetic):
         raise TypeError("a Symbol has no values. To fix: bind it, or call its eval.")
+    elif (on_gpu := sharing.read_gpu_array(source_array)) is not None:
+        source_array = on_gpu
     else:
         source_array = np.asarray(source_array)
     result = empty(source_array.shape, ctx, dtype)
@@ -108,52 +111,3 @@ def moveaxis(tensor: NDArray, source: Any, destination: Any) -> NDArray:
     order = np.moveaxis(np.empty(range(tensor.ndim)), source, destination).shape
     result: NDArray = tensor.transpose(order)
     return result
-
-
-class _Capsule:
-    """NumPy takes objects that make a DLPack capsule, and MXNet's functions pass the capsule."""
-
-    def __init__(self, capsule: Any) -> None:
-        self._capsule = capsule
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._capsule
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0
-
-
-def from_dlpack(dlpack: Any) -> NDArray:
-    """Share the memory of a DLPack capsule, or of an array that can make one, on the CPU."""
-    if hasattr(dlpack, "__dlpack__"):
-        return from_numpy(np.from_dlpack(dlpack))
-    if type(dlpack).__name__ != "PyCapsule":
-        raise TypeError(f"from_dlpack takes a capsule or an array, not {type(dlpack).__name__}")
-    return _share(np.from_dlpack(_Capsule(dlpack)))  # a bare capsule cannot say that it is writable
-
-
-def from_numpy(ndarray: Any, zero_copy: bool = True) -> NDArray:
-    """Share a NumPy array's memory. A read-only array is copied."""
-    require_type(ndarray, np.ndarray, "the source", "a NumPy array")
-    if zero_copy and ndarray.flags.writeable:
-        return _share(ndarray)
-    return array(ndarray, cpu(), ndarray.dtype)
-
-
-def _share(values: Any) -> NDArray:
-    if not (values.flags.c_contiguous and values.flags.aligned):
-        raise MXNetError("only contiguous, aligned memory can be shared", "copy with mx.nd.array")
-    address = values.ctypes.data
-    memory = (ctypes.c_char * values.nbytes).from_address(address)
-    vars(memory)["owner"] = values
-    storage = Storage(cpu(), address, np.frombuffer(memory, UINT8))
-    storage.shared = True
-    return NDArray(Tensor(storage, TensorSpec(check_shape(values.shape), as_dtype(values.dtype))))
-
-
-def to_dlpack_for_read(data: NDArray) -> Any:
-    """A DLPack capsule that shares the array's memory."""
-    return data.to_dlpack_for_read()
-
-
-to_dlpack_for_write = to_dlpack_for_read

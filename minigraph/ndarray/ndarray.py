@@ -17,6 +17,7 @@ from minigraph.graph.op import Array, Op
 from minigraph.graph.registry import lookup
 from minigraph.graph.sparse import SparseValue
 from minigraph.graph.spec import Shape, StorageType, TensorSpec, check_shape
+from minigraph.ndarray import dlpack
 from minigraph.ndarray.indexing import basic_part, plain_key
 from minigraph.ops.reshape import resolve_shape
 from minigraph.runtime.backend import allocate, synchronize
@@ -86,11 +87,8 @@ class NDArray(Arithmetic):
         return np.asarray(self.asnumpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        tensor = self._tensor
-        if tensor.storage.host is None:
-            raise BufferError("only dense arrays on the CPU can be shared through DLPack")
-        tensor.storage.shared = True
-        return tensor.read().__dlpack__(**options)
+        """A capsule that shares the memory. On a GPU, `stream` is made to wait for the values."""
+        return dlpack.export(self._tensor, **options)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -108,9 +106,10 @@ class NDArray(Arithmetic):
         }
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return (2, self.context.device_id) if self.context.device_type == "gpu" else (1, 0)
+        return dlpack.device_of(self.context)
 
     def to_dlpack_for_read(self) -> Any:
+        self.wait_to_read()  # nobody has said on which stream the capsule will be read
         return self.__dlpack__()
 
     to_dlpack_for_write = to_dlpack_for_read

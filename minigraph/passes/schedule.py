@@ -73,11 +73,17 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
         source = copied(entry, forward) if entry.owner in homes else entry.owner
         homes[source] = Home("output", number)
     updates: list[Node] = []
+    last_readers = {homes.get(entry.owner): node for node in forward for entry in node.inputs}
     for number, entry in graph.updates.items():
+        # A state keeps its old value while a later step may read it, fail, or be replayed.
+        is_final = forward[-1:] == [entry.node] or (
+            not graph.outputs and last_readers.get(Home("input", number), entry.node) is entry.node
+        )
         direct = (
-            not graph.gradients
+            is_final
+            and not graph.gradients
             and entry not in homes
-            and _can_overwrite(forward, homes, number, entry)
+            and _can_overwrite(homes, number, entry)
         )
         homes[entry if direct else copied(entry, updates)] = Home("input", number)
     added = set()
@@ -120,12 +126,10 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
     )
 
 
-def _can_overwrite(
-    forward: Sequence[Node], homes: Mapping[Entry, Home], number: int, entry: Entry
-) -> bool:
-    """Whether the last step may write a state's next value over its old one, if never replayed."""
+def _can_overwrite(homes: Mapping[Entry, Home], number: int, entry: Entry) -> bool:
+    """Whether the step that makes a state's next value can write it over the old one."""
     pairs = entry.node.op.inplace()
-    return forward[-1:] == [entry.node] and all(
+    return all(
         (position, entry.position) in pairs and source.spec.size == entry.spec.size
         for position, source in enumerate(entry.node.inputs)
         if homes.get(source.owner) == Home("input", number)

@@ -49,7 +49,7 @@ class Frame:
 
     def __init__(self, size: int, threads: int) -> None:
         self.tensors: dict[int, Tensor] = {}
-        self.addresses = (ctypes.c_void_p * size)()
+        self.addresses = (ctypes.c_size_t * size)()
         self.threads = threads
 
     def fill(self, slot: int, tensor: Tensor) -> None:
@@ -117,6 +117,9 @@ class Backend:
 
     def count_threads(self) -> int:
         return 1
+
+    def describe(self) -> str:
+        return self.name
 
 
 NUMPY = Backend()

@@ -35,7 +35,7 @@ class _Call:
     def __init__(
         self, op: Op, specs: Sequence[TensorSpec], backend: Backend, precision: Precision
     ) -> None:
-        graph = _one_node_graph(op, specs)
+        graph = one_node_graph(op, specs)
         self.results = [entry.spec for entry in graph.outputs]
         self.program = Program(graph, backend, one_call_options(precision))
         self.run = self.program.code.runner(range(len(self.program.steps)))
@@ -115,7 +115,7 @@ def _is_on_gpu(tensor: Tensor) -> bool:
     return tensor.spec.stype == "default" and tensor.storage.ctx.device_type == "gpu"
 
 
-def _one_node_graph(op: Op, specs: Sequence[TensorSpec]) -> Graph:
+def one_node_graph(op: Op, specs: Sequence[TensorSpec]) -> Graph:
     named = dict(zip(op.input_names(), specs, strict=True))
     variables = {Node.named(Variable(), (), name, {}): spec for name, spec in named.items()}
     node = Node.named(op, map(Entry, variables), op.name, {})

@@ -49,6 +49,9 @@ class Storage:
         """The device's queue that another library must wait for before it reads."""
         return None
 
+    def precede(self, stream: int) -> None:
+        """Make later work on another library's stream wait for the work on this memory."""
+
     def read(self, offset: int, spec: TensorSpec) -> Array:
         """The values on the host: a view if they are there already."""
         return np.ndarray(spec.shape, spec.dtype, self.host, offset)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, SupportsFloat
@@ -10,8 +11,12 @@ import numpy as np
 
 from minigraph import ndarray as nd
 from minigraph.base import require_type
+from minigraph.graph.attributes import make_op
 from minigraph.graph.formula import working_type
+from minigraph.graph.op import Op
+from minigraph.graph.registry import lookup
 from minigraph.ndarray.ndarray import NDArray
+from minigraph.runtime.updates import JointUpdate, Update
 from minigraph.symbol.symbol import Symbol
 from minigraph.train import optimizer_state
 from minigraph.train.catalogue import Catalogue
@@ -44,6 +49,8 @@ class Optimizer:
     """
 
     register, create_optimizer = staticmethod(register), staticmethod(create)
+    # While this is a list, `_run` adds its updates to it, for the caller to run together.
+    _postponed: list[Update] | None = None
 
     def __init__(
         self,
@@ -109,11 +116,20 @@ class Optimizer:
     def update_multi_precision(
         self, index: Index, weight: NDArray, grad: NDArray, state: Any
     ) -> None:
-        if self._has_master(weight):
+        if not self._has_master(weight):
+            self.update(index, weight, grad, state)
+        elif self._postponed is None:
             self.update(index, state[0], grad.astype(np.float32), state[1])
             nd.cast(state[0], weight.dtype, out=weight)
         else:
-            self.update(index, weight, grad, state)
+            self.update(index, state[0], grad, state[1])
+            self._postponed[-1] = self._postponed[-1]._replace(rounded=weight._tensor)
+
+    @property
+    def _is_built_in(self) -> bool:
+        """A user's own method may read a weight straight after it has asked for its update."""
+        methods = self.update, self.update_multi_precision
+        return all(getattr(method, "__module__", None) == __name__ for method in methods)
 
     def _has_master(self, weight: NDArray) -> bool:
         return self.multi_precision and weight.dtype == np.float16
@@ -145,18 +161,28 @@ class Optimizer:
     ) -> None:
         """Count an update, and run one of the update operators in place."""
         self._update_count(index)
-        rate = nd.full(
-            (), self._step_size(index), weight.context, working_type(np.dtype(weight.dtype))
-        )
+        step_size = self._step_size(index)
         attrs.update(
             wd=self._get_wd(index),
             rescale_grad=self.rescale_grad,
             clip_gradient=self.clip_gradient or -1,
         )
-        NDArray._call(operator, weight, grad, *states, rate, out=weight, **attrs)
+        if self._postponed is None:
+            rate = nd.full((), step_size, weight.context, working_type(np.dtype(weight.dtype)))
+            NDArray._call(operator, weight, grad, *states, rate, out=weight, **attrs)
+        else:
+            tensors = [array._tensor for array in (weight, grad, *states)]
+            op = _update_operator(operator, **{key: float(value) for key, value in attrs.items()})
+            self._postponed.append(Update(op, tensors, float(step_size)))
 
     def _step_size(self, index: Index) -> float:
         return self._get_lr(index)
+
+
+@functools.lru_cache(maxsize=256)
+def _update_operator(name: str, **attrs: float) -> Op:
+    """Parsing the same attributes for every weight would take longer than a GPU's whole update."""
+    return make_op(lookup(name), attrs)
 
 
 def _zeros_like(weight: NDArray, count: int) -> tuple[NDArray, ...]:
@@ -319,6 +345,23 @@ class Updater:
         elif index not in self.states:
             self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
         self.optimizer.update_multi_precision(index, weight, grad, self.states[index])
+
+    def _update_all(
+        self, joint: JointUpdate, updates: Sequence[tuple[Index, NDArray, NDArray]]
+    ) -> None:
+        """Call this updater with each (index, grad, weight), as one program where that can be."""
+        optimizer = self.optimizer
+        postponed: list[Update] = []
+        can_wait = optimizer._is_built_in
+        try:
+            for index, grad, weight in updates:
+                is_dense = weight.stype == grad.stype == "default"
+                optimizer._postponed = postponed if can_wait and is_dense else None
+                self(index, grad, weight)
+        finally:
+            optimizer._postponed = None
+        if postponed:
+            joint.run(postponed)
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
         """The states, the counts of updates, and the random generators' states."""

@@ -12,7 +12,7 @@ from test_text import check_no_text_reaches_the_compiler
 from test_training import digits, parameters, ready_module
 
 import minigraph as mx
-from minigraph.cuda.device import DeviceStorage
+from minigraph.cuda.storage import DeviceStorage
 from minigraph.extend import NumPyOp, register
 from minigraph.runtime.program import warn_once
 

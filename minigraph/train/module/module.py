@@ -408,10 +408,13 @@ class Module(BaseModule):
                 totals[name] = nd.add_n(*parts) if fresh else parts[0]
         self._kvstore._sum(list(totals.values()))
         indices = {name: index for index, name in self._optimizer.idx2name.items()}
-        for name, total in totals.items():
-            weights = group.arrays("arg", name)
-            self._updater(indices.get(name, name), total, weights[0])
-            _spread(weights)
+        weights = {name: group.arrays("arg", name) for name in totals}
+        updates = [
+            (indices.get(name, name), totals[name], each[0]) for name, each in weights.items()
+        ]
+        self._updater._update_all(group.update, updates)
+        for each in weights.values():
+            _spread(each)
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         self._require("binded", "params_initialized")

@@ -13,6 +13,7 @@ from minigraph.graph.spec import with_size
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.runtime.context import Context, as_context, cpu
 from minigraph.runtime.options import BindOptions
+from minigraph.runtime.updates import JointUpdate
 from minigraph.symbol.symbol import Symbol
 from minigraph.train.io import DataDesc
 
@@ -63,6 +64,7 @@ class Replicas:
             DataDesc.get_batch_axis(output.attr("__layout__")) for output in symbol
         ]
 
+        self.update: JointUpdate = earlier.update if earlier else JointUpdate()
         dtypes = {desc.name: desc.dtype for desc in inputs}
         self.execs: list[Executor] = []
         for number, (ctx, _) in enumerate(loads):
