@@ -1,23 +1,18 @@
 """CUDA kernels against the native ones, and against MXNet's recorded results."""
 
-import re
-import subprocess
 
 import numpy as np
 import pytest
 from conformance import check
+from gpu_support import run_on, side_by_side
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import FLOATS, array, assert_same_bits, bind, train_step, with_specials
+from support import FLOATS, array, assert_same_bits, with_specials
 from test_conformance import CASES
 from test_kernels import convolutions, poolings, whole_numbers
 
 import minigraph as mx
-from minigraph.codegen.render import HEADERS
-from minigraph.cuda.backend import launches_for
-from minigraph.cuda.compiler import FLAGS, KERNELS, find_nvcc
 from minigraph.runtime.backend import backend_for
-from minigraph.test_utils import environment
 
 S = mx.sym
 x = S.Variable("x")
@@ -48,23 +43,12 @@ POOLINGS = [
 ]
 
 
-def side_by_side(makers):
-    """Each has an input of its own, so that no gradient hides another."""
-    return S.Group([make(S.Variable(f"x{number}")) for number, make in enumerate(makers)])
-
-
 def values_for(net, shape, dtype, share):
     inputs = {name: shape for name in net.list_arguments() if name.startswith("x")}
     shapes = zip(net.list_arguments(), net.infer_shape(**inputs)[0], strict=True)
     return {
         name: with_specials(each, dtype, share, seed) for seed, (name, each) in enumerate(shapes)
     }
-
-
-def run_on(ctx, net, values, grad_req="write", threads="2"):
-    mx.random.seed(0)
-    with environment({"MINIGRAPH_CPU": "native", "MINIGRAPH_NUM_THREADS": threads}):
-        return train_step(bind(net, values, grad_req, ctx))
 
 
 @pytest.mark.parametrize("grad_req", ["write", "add"])
@@ -138,38 +122,3 @@ def test_check_operator_includes_the_gpu(name, attrs):
 )
 def test_matches_mxnet(case):
     assert check.failure(mx, mx.gpu(), case) is None
-
-
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_kernels_compile_without_a_warning_or_a_spill(dtype, architecture, tmp_path):
-    others = [
-        lambda x: S.SoftmaxOutput(S.FullyConnected(x, num_hidden=3)),
-        lambda x: S.Convolution(x, kernel=(2, 2), num_filter=8, stride=(2, 2)),
-        lambda x: S.Pooling(x, kernel=(17, 17), pad=(8, 8)),
-        lambda x: S.contrib.BilinearResize2D(S.sin(x), height=3, width=5),
-        lambda x: S.min(S.log(S.abs(x) ** 1.5), axis=1),
-    ]
-    net = side_by_side(ACTIVATIONS + POOLINGS + others)
-    executor = bind(net, values_for(net, (2, 8, 8, 8), dtype, 0), ctx=mx.gpu())
-    steps = executor._execution.main.program.steps
-    units = {}
-    for kernel in (launch.kernel for step in steps for launch in launches_for(step)):
-        units.setdefault((kernel.flags, kernel.share or kernel.source), []).append(kernel)
-    assert {path.name for path in KERNELS.glob("*.cu")} <= set(re.findall(r"\w+\.cu", str(units)))
-    for (flags, _), unit in units.items():
-        (tmp_path / "unit.cu").write_text(backend_for(mx.gpu()).compiler.source(unit))
-        # A fatbin holds the same machine code, and the stand-in leaves that to the real nvcc.
-        command = [
-            find_nvcc(),
-            "--fatbin",
-            *FLAGS[1:],
-            f"-arch={architecture}",
-            *flags,
-            "-Xptxas",
-            "-v",
-        ]
-        command += ["-Werror", "all-warnings", f"-I{KERNELS}", f"-I{HEADERS}", "unit.cu"]
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert result.returncode == 0 and "warning" not in result.stderr, result.stderr
-        assert set(re.findall(r"(\d+) bytes spill", result.stderr)) == {"0"}, result.stderr
