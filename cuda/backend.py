@@ -17,7 +17,7 @@ from minigraph.cuda.lowering import lower_contraction
 from minigraph.cuda.storage import PooledStorage
 from minigraph.families.contraction import Convolve, WeightParts
 from minigraph.families.copy import Copy
-from minigraph.families.epilogue import ColumnSums
+from minigraph.families.fused import ColumnSums
 from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce

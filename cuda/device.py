@@ -14,8 +14,7 @@ from typing import Any
 
 from minigraph.base import MXNetError
 from minigraph.cuda.foreign import CallFailed, driver_calls, output_of
-from minigraph.graph.spec import divide_up
-from minigraph.passes.plan import format_bytes
+from minigraph.graph.spec import divide_up, format_bytes
 from minigraph.runtime.backend import WAITERS
 from minigraph.runtime.context import CACHE_RELEASERS, gpu
 

@@ -161,7 +161,7 @@ def reduce_launches(op: Reduce, step: Step) -> Iterator[Launch]:
 def pool_launches(op: Window, step: Step) -> Iterator[Launch]:
     source, target = step.inputs[0], step.outputs[0]
     winners = [*step.inputs[1:], *step.outputs[1:], None][0]
-    inner, dtype = op.fold(source.spec.shape)[1], source.spec.dtype
+    inner, dtype = op.outer_and_inner(source.spec.shape)[1], source.spec.dtype
     kernel = _kernel(
         "pool",
         "unpool" if isinstance(op, Unpool) else "pool",

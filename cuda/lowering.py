@@ -20,7 +20,7 @@ from minigraph.families.copy import (
     PackWeights,
     Region,
     assemble,
-    gather,
+    copy_out,
     inverse,
     read_through,
 )
@@ -103,7 +103,7 @@ def _by_cublas(layer: Layer, factors: Sequence[Entry], tf32: bool) -> Entry:
     sweep = tuple(Axis(axis.outputs, axis.outputs) for axis in layer.sweep)
     product = Product(**vars(replace(layer, sweep=sweep)), tf32=tf32)
     if layer.writes != "data":
-        return apply(product, gather(factors[0], pixels), factors[1])
+        return apply(product, copy_out(factors[0], pixels), factors[1])
     result = apply(product, *factors)
     return assemble(data, [(result, pixels)]) if _skips_pixels(layer) else result
 
@@ -122,7 +122,7 @@ def _transposed(entry: Entry, axes: Sequence[int], kind: type[Copy]) -> Entry:
     if list(axes) == sorted(axes):
         return entry
     source, region = read_through(entry, entry.shape)
-    return gather(source, region.permuted(axes), kind)
+    return copy_out(source, region.permuted(axes), kind)
 
 
 def _by_general_kernel(node: Node, layer: Layer) -> Sequence[Entry] | None:

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from minigraph.base import UINT8
+from minigraph.base import UINT8, Array
 from minigraph.cuda.device import Device
-from minigraph.graph.op import Array
 from minigraph.graph.spec import TensorSpec
 from minigraph.runtime.context import gpu
 from minigraph.runtime.tensor import Storage, Tensor

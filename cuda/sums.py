@@ -23,7 +23,7 @@ from minigraph.cuda.launch import (
     template_kernel,
 )
 from minigraph.cuda.maps import arithmetic_of, constants_of, pointers_of
-from minigraph.families.epilogue import ColumnSums
+from minigraph.families.fused import ColumnSums
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
 from minigraph.graph.build import apply, reshape

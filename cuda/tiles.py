@@ -96,7 +96,7 @@ def _fits_tiles(
 
 def pool_launches(op: Window, step: Step) -> Iterator[Launch]:
     source, target = step.inputs[0], step.outputs[0]
-    (images, channels), dtype = op.fold(source.spec.shape), source.spec.dtype
+    (images, channels), dtype = op.outer_and_inner(source.spec.shape), source.spec.dtype
     if not _fits_tiles(op.sweep, images * channels, dtype, most_kernel=3, most_stride=3):
         return
     winners = [*step.inputs[1:], *step.outputs[1:], None][0]

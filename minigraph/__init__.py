@@ -1,6 +1,7 @@
 """A small MXNet-style operator registry and graph engine. Use it as `import minigraph as mx`."""
 
 import importlib
+import pkgutil
 from typing import Any
 
 from minigraph import (
@@ -8,7 +9,6 @@ from minigraph import (
     base,
     context,
     executor,
-    model,
     name,
     ndarray,
     operator,
@@ -17,8 +17,8 @@ from minigraph import (
 )
 from minigraph.attribute import AttrScope
 from minigraph.base import MXNetError
-from minigraph.compat import NOT_OFFERED, absent_module, answer_for, install_as_mxnet
 from minigraph.context import Context, cpu, cpu_pinned, current_context, gpu
+from minigraph.frontend.compat import NOT_OFFERED, absent_module, answer_for, install_as_mxnet
 from minigraph.runtime.backend import LOADERS, Backend
 from minigraph.runtime.options import BindOptions
 
@@ -27,16 +27,12 @@ __version__ = "0.1.0"
 nd = ndarray
 sym = symbol
 
-_OPERATOR_MODULES = (
-    "activation binary convolution creation detection indexing joining loss normalization "
-    "pooling product reduction repeating reshape resizing slicing softmax sorting unary updates"
-)
-for _module in _OPERATOR_MODULES.split():
-    importlib.import_module(f"minigraph.ops.{_module}")
+for _module in pkgutil.iter_modules(importlib.import_module("minigraph.ops").__path__):
+    importlib.import_module(f"minigraph.ops.{_module.name}")  # which registers its operators
 
 # These are imported when they are first used.
 _LAZY = {
-    **{name: name for name in ("extend", "gluon", "test_utils", "viz")},
+    **{name: name for name in ("extend", "gluon", "model", "test_utils", "viz")},
     **{
         name: f"train.{name}"
         for name in ("callback", "initializer", "io", "kvstore", "lr_scheduler")

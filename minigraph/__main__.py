@@ -5,7 +5,7 @@ import runpy
 import sys
 
 from minigraph.cli import main
-from minigraph.compat import install_as_mxnet
+from minigraph.frontend.compat import install_as_mxnet
 
 if len(sys.argv) < 2 or not sys.argv[1].endswith(".py"):
     sys.exit(main())

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 __all__ = ["MXNetError", "NotImplementedForSymbol", "mx_real_t", "numeric_types", "string_types"]
 
@@ -16,6 +17,7 @@ numeric_types = (float, int, np.generic)
 string_types = (str,)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Array = NDArray[Any]
 DType = np.dtype[Any]
 FLOAT16, FLOAT32, FLOAT64 = np.dtype("float16"), np.dtype("float32"), np.dtype("float64")
 UINT8, INT8, INT32, INT64 = (np.dtype(name) for name in ("uint8", "int8", "int32", "int64"))

@@ -7,14 +7,14 @@ from typing import Any
 
 from minigraph import symbol as sym
 from minigraph.base import MXNetError
-from minigraph.compat import absent_module, not_offered
 from minigraph.context import Context
-from minigraph.executor import Executor
 from minigraph.formats.files import PathLike
+from minigraph.frontend.compat import absent_module, not_offered
 from minigraph.graph.names import is_label, name_some
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.ndarray.stored import load_named, without_prefixes
 from minigraph.runtime.context import as_context
+from minigraph.symbol.executor import Executor
 from minigraph.symbol.symbol import Symbol
 
 __all__ = ["SymbolBlock"]

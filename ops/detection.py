@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from minigraph.base import Array
 from minigraph.families.host import NumPyOp
 from minigraph.graph.attributes import require
-from minigraph.graph.op import Array, Shapes
+from minigraph.graph.op import Shapes
 from minigraph.graph.registry import register
 from minigraph.ops.rules import FloatOp
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from minigraph.base import FLOAT32, INT64, UINT8, DType
-from minigraph.families.elementwise import convert
+from minigraph.base import FLOAT32, INT64, UINT8, Array, DType
+from minigraph.families.elementwise import differentiable_cast
 from minigraph.families.gather import take
 from minigraph.families.host import NumPyOp
 from minigraph.families.map import elementwise, full
@@ -17,7 +17,7 @@ from minigraph.graph.attributes import require
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.expr import Expr, where
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Array, Mode, Op, Shapes, Types
+from minigraph.graph.op import Mode, Op, Shapes, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import PartialShape, Shape, normalise_axis, with_size
 from minigraph.ops.rules import ShapedByInput, call, typed_like_first
@@ -38,7 +38,7 @@ class _InRange(NumPyOp):
 
 def _positions(indices: Entry, size: int, mode: str) -> Entry:
     """As int64, in [0, size). No gradient goes back through integers."""
-    whole, count = convert(indices, INT64), float(size)
+    whole, count = differentiable_cast(indices, INT64), float(size)
     if mode == "clip":
         return elementwise(lambda at: expr.clip(at, 0, count - 1), whole)
 
@@ -104,7 +104,7 @@ class Embedding(Op):
         return [None, dtype], [dtype]
 
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
-        return [take(inputs[1], convert(inputs[0], INT64), 0)]
+        return [take(inputs[1], differentiable_cast(inputs[0], INT64), 0)]
 
 
 @register("pick", "choose_element_0index")
@@ -168,7 +168,7 @@ class OneHot(ShapedByInput):
         return [], [self.dtype]
 
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
-        index = reshape(convert(inputs[0], INT64), (*inputs[0].shape, 1))
+        index = reshape(differentiable_cast(inputs[0], INT64), (*inputs[0].shape, 1))
         place = elementwise(expr.index, dtype=INT64, shape=(self.depth,))
         return [
             elementwise(

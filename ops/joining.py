@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from minigraph.base import MXNetError
-from minigraph.families.copy import Region, assemble, gather
+from minigraph.families.copy import Region, assemble, copy_out
 from minigraph.graph.attributes import require
 from minigraph.graph.build import reshape
 from minigraph.graph.node import Entry
@@ -31,7 +31,7 @@ def concatenate(entries: Sequence[Entry], axis: int) -> Entry:
 
 
 def part_of(entry: Entry, axis: int, span: slice) -> Entry:
-    return gather(entry, Region.whole(entry.shape).along(axis, span))
+    return copy_out(entry, Region.whole(entry.shape).along(axis, span))
 
 
 def _inserted(shape: PartialShape, axis: int, size: int) -> PartialShape:

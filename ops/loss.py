@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from minigraph.base import FLOAT32, DType, MXNetError
+from minigraph.base import FLOAT32, Array, DType, MXNetError
 from minigraph.families.map import elementwise, full
 from minigraph.families.reduce import reduce
 from minigraph.graph import expr
@@ -18,7 +18,7 @@ from minigraph.graph.build import apply, reshape
 from minigraph.graph.expr import Expr, where
 from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Array, Shapes, Types
+from minigraph.graph.op import Shapes, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import Shape, TensorSpec, is_known, merge_shapes
 from minigraph.ops.rules import FloatOp
@@ -69,7 +69,7 @@ class SoftmaxOutput(LabelledLoss):
         if shape is None:
             return [], []
         require(len(shape) > 1, f"data {shape} needs a batch axis and a class axis")
-        rows, _, places = self._folded(shape)
+        rows, _, places = self._around_classes(shape)
         usual = (rows, places) if self.multi_output else shape[: -1 if self.preserve_shape else 1]
         if label is None:
             return [shape, usual], [shape]
@@ -79,27 +79,32 @@ class SoftmaxOutput(LabelledLoss):
             batch = shape[0] or label[0]
             shape, label = (batch, *shape[1:]), (batch, *label[1:])
         # Any shape with one label for each row and place will do.
-        fits = not is_known(shape) or math.prod(label) == math.prod(shape) // self._folded(shape)[1]
+        fits = (
+            not is_known(shape)
+            or math.prod(label) == math.prod(shape) // self._around_classes(shape)[1]
+        )
         return [shape, label if fits else usual], [shape]
 
     def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
         data = inputs[0]
         return [
-            reshape(apply(Softmax(axis=1), reshape(data, self._folded(data.shape))), data.shape)
+            reshape(
+                apply(Softmax(axis=1), reshape(data, self._around_classes(data.shape))), data.shape
+            )
         ]
 
     def gradient(
         self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
     ) -> Sequence[Entry | None]:
-        (data, label), folded = inputs, self._folded(inputs[0].shape)
-        result, head = reshape(outputs[0], folded), reshape(heads[0], folded)
+        (data, label), three_axes = inputs, self._around_classes(inputs[0].shape)
+        result, head = reshape(outputs[0], three_axes), reshape(heads[0], three_axes)
         if label.shape == data.shape:
             share = elementwise(
                 lambda y, wanted, grad: self._weighted((y - wanted) * self.grad_scale, grad),
-                *(result, reshape(label, folded), head),
+                *(result, reshape(label, three_axes), head),
             )
         else:
-            rows, classes, places = folded
+            rows, classes, places = three_axes
             label = reshape(label, (rows, 1, places))
             number = elementwise(expr.index, dtype=FLOAT32, shape=(1, classes, 1))
             share = elementwise(
@@ -111,7 +116,7 @@ class SoftmaxOutput(LabelledLoss):
         return [reshape(share, data.shape), None]
 
     def check_label(self, label: Array, inputs: Sequence[TensorSpec]) -> None:
-        classes, numbers = self._folded(inputs[0].shape)[1], np.trunc(label)
+        classes, numbers = self._around_classes(inputs[0].shape)[1], np.trunc(label)
         legal = ((numbers >= 0) & (numbers < classes)) | (
             self.use_ignore & (numbers == self.ignore_label)
         )
@@ -121,7 +126,7 @@ class SoftmaxOutput(LabelledLoss):
                 "number the classes from 0, or set use_ignore and ignore_label",
             )
 
-    def _folded(self, shape: Shape) -> Shape:
+    def _around_classes(self, shape: Shape) -> Shape:
         """The data as (rows, classes, places)."""
         if self.multi_output:
             return shape[0], shape[1], math.prod(shape[2:])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from minigraph.base import FLOAT32, UINT8
-from minigraph.families.elementwise import Elementwise, convert
+from minigraph.families.elementwise import Elementwise, differentiable_cast
 from minigraph.families.map import cast, elementwise, full
 from minigraph.families.reduce import reduce, sum_to
 from minigraph.families.sweep import Axis
@@ -138,14 +138,18 @@ class Normalize(Op):
             ]
         count, sums = _count(data.shape, self.axes), []
         # Where gamma is the same over the axes, these are the sums above, and merge with them.
-        steady = all(gamma.shape[axis] == 1 for axis in self.axes)
+        gamma_is_uniform = all(gamma.shape[axis] == 1 for axis in self.axes)
         for each in cast(head, var.dtype), along:
             total = _sum(
-                each if steady else elementwise(lambda x, g: x * g, each, gamma), self.axes
+                each if gamma_is_uniform else elementwise(lambda x, g: x * g, each, gamma),
+                self.axes,
             )
             sums.append(
                 elementwise(
-                    lambda x, g: (x * g if steady else x) / count, total, gamma, shape=var.shape
+                    lambda x, g: (x * g if gamma_is_uniform else x) / count,
+                    total,
+                    gamma,
+                    shape=var.shape,
                 )
             )
         share = elementwise(
@@ -276,7 +280,10 @@ class LayerNorm(Normalizing):
         results = [apply(Normalize(self.eps, axes), data, *self.aligned(inputs), mean, var)]
         if self.output_mean_var:
             deviation = call("sqrt", call("_plus_scalar", var, scalar=self.eps))
-            results += [convert(mean, data.dtype), convert(deviation, data.dtype)]
+            results += [
+                differentiable_cast(mean, data.dtype),
+                differentiable_cast(deviation, data.dtype),
+            ]
         return results
 
 
@@ -337,7 +344,9 @@ class L2Normalization(FloatOp):
         }[self.mode]
         require(axes, f"data {data.shape} has too few axes for the mode {self.mode!r}")
         energy = call("sum", call("square", data), axis=axes, keepdims=True)
-        return [convert(apply(_Damped(self.eps, 1.0, 0.5), data, energy), inputs[0].dtype)]
+        return [
+            differentiable_cast(apply(_Damped(self.eps, 1.0, 0.5), data, energy), inputs[0].dtype)
+        ]
 
 
 @register("LRN")
@@ -364,7 +373,7 @@ class LRN(FloatOp):
         across = Axis(shape[1], shape[1], self.nsize, 1, self.nsize // 2)
         energy = apply(Pool("sum", (across,), channels_last=True), call("square", data))
         result = apply(_Damped(self.knorm, self.alpha / self.nsize, self.beta), data, energy)
-        return [reshape(convert(result, inputs[0].dtype), shape)]
+        return [reshape(differentiable_cast(result, inputs[0].dtype), shape)]
 
 
 @dataclass(frozen=True)

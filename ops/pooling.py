@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from minigraph.base import INT64
-from minigraph.families.elementwise import convert
+from minigraph.families.elementwise import differentiable_cast
 from minigraph.families.map import elementwise
 from minigraph.families.reduce import reduce
 from minigraph.families.sweep import Axis, Sweep, output_sizes
@@ -105,7 +105,11 @@ class Pooling(FloatOp):
             return [self._pool(self.pool_type, data)]
         if self.p_value is None or self.p_value == 1:
             return [self._pool("sum", data)]
-        return [convert(lp_norm(data, self.p_value, lambda x: self._pool("sum", x)), data.dtype)]
+        return [
+            differentiable_cast(
+                lp_norm(data, self.p_value, lambda x: self._pool("sum", x)), data.dtype
+            )
+        ]
 
     def _pool(self, kind: Literal["max", "avg", "sum"], data: Entry) -> Entry:
         last, rank = is_channels_last(self.layout), len(data.shape) - 2

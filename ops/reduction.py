@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from minigraph.base import FLOAT16, FLOAT32, FLOAT64, DType
-from minigraph.families.elementwise import Elementwise, convert
+from minigraph.families.elementwise import Elementwise, differentiable_cast
 from minigraph.families.map import cast, elementwise
 from minigraph.families.reduce import Reduction, accumulator_type, reduce
 from minigraph.graph import expr
@@ -230,7 +230,7 @@ class Norm(ShapedByInput):
             scale = apply(_SafeScale(), apply(Max(self.axis, keepdims=True), call("abs", data)))
             norm = lp_norm(call("broadcast_mul", data, scale), 2, total)
             norm = call("elemwise_div", norm, reshape(scale, norm.shape))
-        return [convert(norm, mode.results[0].dtype)]
+        return [differentiable_cast(norm, mode.results[0].dtype)]
 
 
 class _SafeScale(Elementwise):
@@ -245,7 +245,7 @@ class _SafeScale(Elementwise):
 
 def lp_norm(data: Entry, p: int, total: Callable[[Entry], Entry]) -> Entry:
     """For a p of 2 or 3. In the next wider type, no power of a finite input leaves the range."""
-    wide = convert(data, FLOAT32 if data.dtype == FLOAT16 else FLOAT64)
+    wide = differentiable_cast(data, FLOAT32 if data.dtype == FLOAT16 else FLOAT64)
     return apply(_Root(p), total(apply(_Power(p), wide)))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from minigraph.families.copy import Region, broadcast_strides, gather
+from minigraph.families.copy import Region, broadcast_strides, copy_out
 from minigraph.families.map import elementwise
 from minigraph.families.reduce import sum_to
 from minigraph.graph.attributes import require
@@ -34,7 +34,7 @@ class Stretch(Op):
         (data,) = inputs
         if self.shape[-1] >= _LONG_RUN:
             return [elementwise(lambda x: x, data, shape=self.shape)]
-        return [gather(data, Region(self.shape, broadcast_strides(data.shape, self.shape)))]
+        return [copy_out(data, Region(self.shape, broadcast_strides(data.shape, self.shape)))]
 
     def gradient(
         self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from minigraph.base import FLOAT64, INT64
-from minigraph.families.elementwise import Elementwise, convert
+from minigraph.families.elementwise import Elementwise, differentiable_cast
 from minigraph.families.gather import take
 from minigraph.families.map import elementwise
 from minigraph.graph import expr
@@ -127,7 +127,7 @@ class Resampling(FloatOp):
         data = widened(inputs[0])
         for axis in 3, 2:
             data = self._resample(data, axis, mode.results[0].shape[axis])
-        return [convert(data, inputs[0].dtype)]
+        return [differentiable_cast(data, inputs[0].dtype)]
 
     def _resample(self, data: Entry, axis: int, count: int) -> Entry:
         if count == data.shape[axis]:

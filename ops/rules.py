@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from minigraph.base import MXNetError
-from minigraph.families.elementwise import convert
+from minigraph.families.elementwise import differentiable_cast
 from minigraph.graph.attributes import make_op, require
 from minigraph.graph.build import apply
 from minigraph.graph.formula import working_type
@@ -56,7 +56,7 @@ def call(name: str, *inputs: Entry, **attrs: Any) -> Entry:
 
 def widened(entry: Entry) -> Entry:
     """The entry in the type that arithmetic on it is done in."""
-    return convert(entry, working_type(entry.dtype))
+    return differentiable_cast(entry, working_type(entry.dtype))
 
 
 def is_channels_last(layout: Layout | None) -> bool:

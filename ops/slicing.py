@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from minigraph.families.copy import Region, gather, inverse, permute
+from minigraph.families.copy import Region, copy_out, inverse, permute
 from minigraph.graph.attributes import require
 from minigraph.graph.build import reshape
 from minigraph.graph.node import Entry
@@ -32,7 +32,7 @@ class Slicing(ShapedByInput):
 
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
         data = inputs[0]
-        return [gather(data, Region.whole(data.shape).sliced(self.spans(data.shape)))]
+        return [copy_out(data, Region.whole(data.shape).sliced(self.spans(data.shape)))]
 
 
 @register("slice_axis")
@@ -110,7 +110,7 @@ class Cropping(Op):
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
         sizes, starts = self.box(*(entry.shape for entry in inputs))
         spans = [slice(start, start + size) for size, start in zip(sizes, starts, strict=True)]
-        return [gather(inputs[0], Region.whole(inputs[0].shape).sliced(spans))]
+        return [copy_out(inputs[0], Region.whole(inputs[0].shape).sliced(spans))]
 
 
 @register("slice_like")

@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from minigraph.base import FLOAT32, DType
+from minigraph.base import FLOAT32, Array, DType
 from minigraph.families.host import NumPyOp
 from minigraph.graph.attributes import require
 from minigraph.graph.build import apply
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Array, Mode, Op, Shapes, Types
+from minigraph.graph.op import Mode, Op, Shapes, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import normalise_axis, with_size
 

@@ -7,8 +7,8 @@ import itertools
 import graphviz
 
 from minigraph.base import require_type
-from minigraph.executor import Executor
 from minigraph.graph.spec import format_shape
+from minigraph.symbol.executor import Executor
 from minigraph.viz import style
 from minigraph.viz.layers import Layers
 

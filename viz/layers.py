@@ -7,9 +7,9 @@ from typing import Any
 
 from minigraph.base import as_dtype, require_type
 from minigraph.graph.attributes import as_partial_shape
+from minigraph.graph.infer import infer_shapes, infer_types
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import format_shape
-from minigraph.passes.infer import infer_shapes, infer_types
 from minigraph.symbol.inference import Inventory
 from minigraph.symbol.symbol import Symbol
 

@@ -6,9 +6,10 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from minigraph.base import require_type
-from minigraph.executor import Executor
 from minigraph.formats.files import PathLike, write_files
-from minigraph.passes.plan import MemoryPlan, format_bytes
+from minigraph.graph.spec import format_bytes
+from minigraph.planning.plan import MemoryPlan
+from minigraph.symbol.executor import Executor
 from minigraph.viz import style
 
 _WIDTH, _HEIGHT = 960, 380  # of the plotting area

@@ -13,9 +13,9 @@ import numpy as np
 import minigraph as mx
 from minigraph.cli.arguments import add_command
 from minigraph.codegen import cache
-from minigraph.functions import describe
+from minigraph.frontend.functions import describe
 from minigraph.graph.registry import OPERATORS, lookup
-from minigraph.passes.plan import format_bytes
+from minigraph.graph.spec import format_bytes
 from minigraph.runtime.backend import backend_for
 
 

@@ -12,10 +12,10 @@ import numpy as np
 import minigraph as mx
 from minigraph.base import MXNetError
 from minigraph.cli.arguments import add_command, add_named
-from minigraph.executor import Executor
 from minigraph.formats.files import write_files
 from minigraph.graph.attributes import parse_shape
 from minigraph.graph.names import is_label
+from minigraph.symbol.executor import Executor
 from minigraph.symbol.symbol import Symbol
 
 

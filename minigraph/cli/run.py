@@ -13,16 +13,15 @@ from typing import Any
 import numpy as np
 
 import minigraph as mx
-from minigraph.base import MXNetError, suggest
+from minigraph.base import Array, MXNetError, suggest
 from minigraph.cli.arguments import add_command, add_named
-from minigraph.executor import Executor
 from minigraph.formats.files import write_files
 from minigraph.graph.names import is_label, name_some
-from minigraph.graph.op import Array
 from minigraph.graph.spec import format_shape
-from minigraph.model import symbol_path
 from minigraph.runtime.backend import backend_for
+from minigraph.symbol.executor import Executor
 from minigraph.symbol.symbol import Symbol
+from minigraph.train.checkpoint import symbol_path
 
 
 def add_commands(commands: Any) -> None:

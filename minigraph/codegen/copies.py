@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minigraph.families.copy import Copy, Region, merge_axes
-from minigraph.graph.formula import convert
+from minigraph.graph.formula import cast_array
 from minigraph.runtime.backend import Operand, Step
 
 
@@ -29,7 +29,7 @@ class Transfer(NamedTuple):
 def transfers(op: Copy, step: Step) -> Iterator[Transfer]:
     (output,) = step.outputs
     if op.has_gaps:
-        item = convert(op.fill, output.spec.dtype).tobytes().ljust(8, b"\0")
+        item = cast_array(op.fill, output.spec.dtype).tobytes().ljust(8, b"\0")
         axes = [(1, 0, 0), (output.spec.size, 0, 1)]
         yield Transfer(None, output, axes, False, int(np.frombuffer(item, np.int64)[0]))
     for operand, source, target in op.pieces:

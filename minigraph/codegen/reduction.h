@@ -3,7 +3,7 @@
  *
  * The order is the same on every back end. Along a strided axis, items combine in turn. Along a
  * contiguous one, item i goes to lane i % REDUCTION_LANES, and then the upper half of the lanes is
- * folded onto the lower until one is left.
+ * combined with the lower until one is left.
  */
 #include "scalar.h"
 

@@ -18,7 +18,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minigraph.families.copy import Region, assemble, gather
+from minigraph.base import Array
+from minigraph.families.copy import Region, assemble, copy_out
 from minigraph.families.map import cast, elementwise, full
 from minigraph.families.reduce import accumulator_type, sum_to
 from minigraph.families.sweep import (
@@ -32,7 +33,7 @@ from minigraph.families.sweep import (
 )
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Array, Op, Output
+from minigraph.graph.op import Op, Output
 from minigraph.graph.spec import TensorSpec, divide_up
 
 
@@ -146,7 +147,7 @@ class ConvolveData(Contraction):
         swapped = grouped.permuted((0, 2, 1, *range(3, 3 + len(kernel))))
         parts = []
         for phase in itertools.product(*map(_phases, self.sweep)):
-            flipped = gather(weight, swapped.sliced([slice(None)] * 3 + [p[1] for p in phase]))
+            flipped = copy_out(weight, swapped.sliced([slice(None)] * 3 + [p[1] for p in phase]))
             flipped = reshape(flipped, (self.groups * channels, *flipped.shape[2:]))
             part = apply(Convolve(tuple(p[0] for p in phase), self.groups), head, flipped)
             parts.append((part, Region.whole(shape).sliced([slice(None)] + [p[2] for p in phase])))
@@ -172,16 +173,16 @@ class ConvolveData(Contraction):
         taps = Region.whole((filters, channels, *_interleaved(kernel, strides)))
         taps = taps.sliced([slice(None)] * 2 + [slice(None, None, -1), slice(None)] * rank)
         order = (*range(3, 2 * rank + 2, 2), 1, 0, *range(2, 2 * rank + 2, 2))
-        weight = gather(weight, taps.permuted(order))
+        weight = copy_out(weight, taps.permuted(order))
         weight = reshape(weight, (math.prod(strides) * channels, filters, *kernel))
 
         images = head.shape[0]
         phases = Region.whole((images, *blocks, *strides, channels))
         order = (0, *_interleaved(range(1, rank + 1), range(rank + 1, 2 * rank + 1)), 2 * rank + 1)
-        result = gather(apply(Convolve(sweep), head, weight), phases.permuted(order))
+        result = copy_out(apply(Convolve(sweep), head, weight), phases.permuted(order))
         whole = Region.whole((images, *map(operator.mul, blocks, strides), channels))
         inside = [slice(axis.pad, axis.pad + axis.size) for axis in self.sweep]
-        return [gather(result, whole.sliced([slice(None), *inside]))]
+        return [copy_out(result, whole.sliced([slice(None), *inside]))]
 
 
 def add_bias(sums: Entry, bias: Sequence[Entry]) -> Entry:

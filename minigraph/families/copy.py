@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minigraph.base import Array
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Array, Op, Output, Shapes
+from minigraph.graph.op import Op, Output, Shapes
 from minigraph.graph.spec import Shape, Slices, TensorSpec, channels_last_order, dense_strides
 
 
@@ -139,6 +140,21 @@ class CopyInto(Copy):
         return [(0, 0)]
 
 
+@dataclass(frozen=True, kw_only=True)
+class TakeSlice(Copy):
+    """Copies the first slice of its input. The loop moves where that input starts."""
+
+    pure = False
+
+    slicing: Slices
+
+
+class JoinSlices(Copy):
+    """Copies to the first slice of its output. The loop moves where that output starts."""
+
+    pure = False
+
+
 class PackWeights(Copy):
     """Rearranges weights for a kernel. In inference the result is kept until they change."""
 
@@ -165,7 +181,7 @@ class Permute(Op):
         return [TensorSpec(tuple([inputs[0].shape[axis] for axis in self.axes]), inputs[0].dtype)]
 
     def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
-        return [gather(inputs[0], Region.whole(inputs[0].shape).permuted(self.axes))]
+        return [copy_out(inputs[0], Region.whole(inputs[0].shape).permuted(self.axes))]
 
     def gradient(
         self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
@@ -173,7 +189,7 @@ class Permute(Op):
         return [permute(heads[0], inverse(self.axes))]
 
 
-def gather(entry: Entry, region: Region, kind: type[Copy] = Copy) -> Entry:
+def copy_out(entry: Entry, region: Region, kind: type[Copy] = Copy) -> Entry:
     """The elements of `region`, as a tensor of its shape."""
     if math.prod(region.shape) == entry.spec.size and region.is_contiguous:
         return reshape(entry, region.shape)

@@ -9,14 +9,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from minigraph.base import DType, MXNetError
+from minigraph.base import Array, DType, MXNetError
 from minigraph.families.map import elementwise, is_alike_sparse
 from minigraph.families.reduce import sum_to
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.expr import Expr, Operand
 from minigraph.graph.formula import compile_expression, placeholders, working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Array, Dispatch, Op, Output, Req, Shapes, Types
+from minigraph.graph.op import Dispatch, Op, Output, Req, Shapes, Types
 from minigraph.graph.spec import Shape, StorageType, TensorSpec, broadcast_shapes
 
 
@@ -157,6 +157,6 @@ class Cast(Elementwise):
         return grad
 
 
-def convert(entry: Entry, dtype: DType) -> Entry:
-    """A cast that gradients flow through."""
+def differentiable_cast(entry: Entry, dtype: DType) -> Entry:
+    """For `expand`. The plain `cast` has no gradient, and is for gradients and lowerings."""
     return entry if entry.dtype == dtype else apply(Cast(dtype), entry)

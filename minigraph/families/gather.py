@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from minigraph.base import Array
 from minigraph.families.map import cast
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Array, Op, Output
+from minigraph.graph.op import Op, Output
 from minigraph.graph.spec import TensorSpec, with_size
 
 
@@ -58,5 +59,5 @@ class Scatter(Op):
 def take(data: Entry, positions: Entry, axis: int) -> Entry:
     """Replace one axis of `data` by the axes of `positions`."""
     before, after = data.shape[:axis], data.shape[axis + 1 :]
-    folded = reshape(data, (math.prod(before), data.shape[axis], math.prod(after)))
-    return reshape(apply(Gather(), folded, positions), before + positions.shape + after)
+    three_axes = reshape(data, (math.prod(before), data.shape[axis], math.prod(after)))
+    return reshape(apply(Gather(), three_axes, positions), before + positions.shape + after)

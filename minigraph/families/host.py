@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from minigraph.base import FLOAT16, FLOAT32, MXNetError
+from minigraph.base import FLOAT16, FLOAT32, Array, MXNetError
 from minigraph.graph.build import apply_all
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Array, Op, Output
+from minigraph.graph.op import Op, Output
 from minigraph.graph.spec import TensorSpec
 
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from minigraph.base import DType
+from minigraph.base import Array, DType
 from minigraph.graph.build import apply, apply_all
 from minigraph.graph.expr import Operand
 from minigraph.graph.formula import Formula, compile_expression, placeholders
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Array, Dispatch, Op, Output
+from minigraph.graph.op import Dispatch, Op, Output
 from minigraph.graph.sparse import SparseValue, align
 from minigraph.graph.spec import Shape, Slices, StorageType, TensorSpec, broadcast_shapes
 

@@ -10,12 +10,12 @@ from typing import Literal
 
 import numpy as np
 
-from minigraph.base import FLOAT64, INT64, DType
+from minigraph.base import FLOAT64, INT64, Array, DType
 from minigraph.families.map import cast
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Array, Op, Output
+from minigraph.graph.op import Op, Output
 from minigraph.graph.spec import Shape, TensorSpec
 
 Reduction = Literal["sum", "prod", "max", "min", "argmax", "argmin"]
@@ -66,10 +66,10 @@ def reduce(kind: Reduction, entry: Entry, axes: Collection[int], any_order: bool
     ]
     for run in reversed(runs):
         first, end = run[0], run[-1] + 1
-        folded = (math.prod(shape[:first]), math.prod(shape[first:end]), math.prod(shape[end:]))
+        three_axes = (math.prod(shape[:first]), math.prod(shape[first:end]), math.prod(shape[end:]))
         shape[first:end] = [1] * len(run)
-        if folded[1] > 1 or kind in ("argmax", "argmin"):
-            entry = _reduce_middle(kind, reshape(entry, folded), any_order)
+        if three_axes[1] > 1 or kind in ("argmax", "argmin"):
+            entry = _reduce_middle(kind, reshape(entry, three_axes), any_order)
     return reshape(entry, tuple(shape))
 
 

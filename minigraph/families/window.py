@@ -14,12 +14,12 @@ from typing import Literal
 
 import numpy as np
 
-from minigraph.base import INT32, UINT8, DType
+from minigraph.base import INT32, UINT8, Array, DType
 from minigraph.families.sweep import Sweep, count_taps, input_sizes, output_sizes, taps
 from minigraph.graph.build import apply
 from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Array, Op, Output
+from minigraph.graph.op import Op, Output
 from minigraph.graph.spec import Shape, TensorSpec
 
 
@@ -36,7 +36,7 @@ class Window(Op):
     def winner_type(self) -> DType:
         return UINT8 if count_taps(self.sweep) <= 256 else INT32
 
-    def fold(self, shape: Shape) -> tuple[int, int]:
+    def outer_and_inner(self, shape: Shape) -> tuple[int, int]:
         """The sizes `outer` and `inner` of a tensor of either side."""
         return (shape[0], shape[-1]) if self.channels_last else (shape[0] * shape[1], 1)
 
@@ -44,11 +44,13 @@ class Window(Op):
         return (shape[0], *spatial, shape[-1]) if self.channels_last else (*shape[:2], *spatial)
 
     def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
-        windows = math.prod(self.fold(inputs[0].shape)) * math.prod(output_sizes(self.sweep))
+        windows = math.prod(self.outer_and_inner(inputs[0].shape)) * math.prod(
+            output_sizes(self.sweep)
+        )
         return windows * count_taps(self.sweep)
 
-    def _folded(self, array: Array, spatial: Shape) -> Array:
-        outer, inner = self.fold(array.shape)
+    def _as_outer_spatial_inner(self, array: Array, spatial: Shape) -> Array:
+        outer, inner = self.outer_and_inner(array.shape)
         return array.reshape(outer, *spatial, inner)
 
     def _divisors(self, dtype: DType) -> Array:
@@ -88,9 +90,11 @@ class Pool(Window):
 
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
         work = working_type(inputs[0].dtype)
-        data = self._folded(inputs[0], input_sizes(self.sweep)).astype(work, copy=False)
+        data = self._as_outer_spatial_inner(inputs[0], input_sizes(self.sweep)).astype(
+            work, copy=False
+        )
         shape = outputs[0].array.shape
-        result = self._folded(np.zeros(shape, work), output_sizes(self.sweep))
+        result = self._as_outer_spatial_inner(np.zeros(shape, work), output_sizes(self.sweep))
         if self.kind == "max":
             result.fill(-np.inf)
             winner = np.full(result.shape, -1, np.int32)
@@ -129,12 +133,14 @@ class Unpool(Window):
 
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
         work = working_type(inputs[0].dtype)
-        head, *winner = (self._folded(array, output_sizes(self.sweep)) for array in inputs)
+        head, *winner = (
+            self._as_outer_spatial_inner(array, output_sizes(self.sweep)) for array in inputs
+        )
         head = head.astype(work, copy=False)
         if self.kind == "avg":
             head = head * (1 / self._divisors(work))
         shape = outputs[0].array.shape
-        result = self._folded(np.zeros(shape, work), input_sizes(self.sweep))
+        result = self._as_outer_spatial_inner(np.zeros(shape, work), input_sizes(self.sweep))
         for tap, (source, to) in enumerate(taps(self.sweep)):
             share = head[source]
             result[to] += np.where(winner[0][source] == tap, share, 0) if winner else share

@@ -10,9 +10,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from minigraph.base import DTYPES, INT64, DType, MXNetError
+from minigraph.base import DTYPES, INT64, Array, DType, MXNetError
 from minigraph.formats.kinds import PARAMS_MAGIC, START_BYTES, describe_stranger
-from minigraph.graph.op import Array
 from minigraph.graph.sparse import SparseValue
 from minigraph.graph.spec import MAX_RANK, STORAGE_TYPES, Shape, check_shape
 

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from minigraph.base import MXNetError
+from minigraph.base import Array, MXNetError
 from minigraph.formats.kinds import identify, is_utf16
-from minigraph.graph.op import Array
 
 _SHEET_ERROR = r"#(N/A|[A-Z/0]+[!?]|#+(?=[,;\t]))"
 _COMMENT = re.compile(f"(?!{_SHEET_ERROR})#")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from minigraph.base import MXNetError
+from minigraph.base import Array, MXNetError
 from minigraph.graph.node import Entry, Node
-from minigraph.graph.op import Array, Dispatch, Op
+from minigraph.graph.op import Dispatch, Op
 from minigraph.graph.sparse import SparseValue, convert_storage
 from minigraph.graph.spec import Shape, Slices, StorageType, TensorSpec
 

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigraph.base import FLOAT16, FLOAT32, FLOAT64, INT64, DType
+from minigraph.base import FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType
 from minigraph.graph.expr import Expr, Operand, constant
-from minigraph.graph.op import Array
 from minigraph.graph.spec import Shape
 
 BOOL = np.dtype(bool)
@@ -106,11 +105,11 @@ class Formula(NamedTuple):
             elif kind == "literal":
                 values[at] = np.asarray(value, dtype)
             elif kind == "constant":
-                values[at] = convert(np.frombuffer(constants)[value], dtype)
+                values[at] = cast_array(np.frombuffer(constants)[value], dtype)
             elif kind == "index":
                 values[at] = np.arange(math.prod(shape), dtype=dtype).reshape(shape)
             elif kind == "cast":
-                values[at] = convert(values[args[0]], dtype)
+                values[at] = cast_array(values[args[0]], dtype)
             else:
                 values[at] = np.asarray(FUNCTIONS[kind](*[values[arg] for arg in args]))
             for arg in set(args):
@@ -119,7 +118,7 @@ class Formula(NamedTuple):
         return [values[result] for result in self.results]
 
 
-def convert(values: Any, dtype: DType) -> Array:
+def cast_array(values: Any, dtype: DType) -> Array:
     """Cast as every back end does: to float16 through float32, and to integers through int64."""
     array = np.asarray(values)
     if array.dtype.kind == "f" and dtype.kind in "iu":

@@ -8,16 +8,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from minigraph.base import DType, MXNetError
+from minigraph.base import Array, DType, MXNetError
+from minigraph.graph.sparse import SparseValue
 from minigraph.graph.spec import PartialShape, Shape, Slices, StorageType, TensorSpec, merge_shapes
 
 if TYPE_CHECKING:
     from minigraph.graph.node import Entry
-    from minigraph.graph.sparse import SparseValue
 
-Array = NDArray[Any]
 Shapes = Sequence[PartialShape]
 Types = Sequence[DType | None]
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigraph.base import DType, MXNetError
-from minigraph.graph.op import Array
+from minigraph.base import Array, DType, MXNetError
 from minigraph.graph.spec import Shape, StorageType
 
 

@@ -79,6 +79,13 @@ def format_shape(shape: Shape) -> str:
     return "x".join(str(size or "?") for size in shape)
 
 
+def format_bytes(size: float) -> str:
+    for unit, scale in ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size:.0f} B"
+
+
 def divide_up(count: int, size: int) -> int:
     return -(-count // size)
 

@@ -12,7 +12,7 @@ from typing import Any
 from minigraph.base import MXNetError
 from minigraph.codegen.loader import Kernel
 from minigraph.families.copy import Copy
-from minigraph.families.epilogue import ColumnSums
+from minigraph.families.fused import ColumnSums
 from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
@@ -31,13 +31,13 @@ from minigraph.native.convolution import (
 from minigraph.native.launch import Launch, runtime_function
 from minigraph.native.lowering import lower_contraction
 from minigraph.native.maps import copy_launches, gather_launches, map_launches, reduce_launches
+from minigraph.native.passes.concat import write_into_joins
+from minigraph.native.passes.epilogues import attach_epilogues
 from minigraph.native.processor import Processor, cache_sizes, count_threads
 from minigraph.native.rows import column_sums_launches
 from minigraph.native.weight_gradient import Parts, weight_launches
 from minigraph.native.windows import window_launches
 from minigraph.passes.column_sums import fuse_column_sums
-from minigraph.passes.concat import write_into_joins
-from minigraph.passes.epilogues import attach_epilogues
 from minigraph.runtime.backend import NUMPY, Backend, Code, Frame, Pass, Runner, Step
 from minigraph.runtime.options import BindOptions
 

@@ -58,5 +58,5 @@ def _processor() -> str:
             first = file.read(8192).split("\n\n")[0].splitlines()
     except OSError:
         return f"{platform.machine()} {platform.node()}"
-    steady = ("model", "cpu family", "flags", "Features", "CPU part", "isa", "cpu\t")
-    return "\n".join([platform.machine(), *(line for line in first if line.startswith(steady))])
+    unchanging = ("model", "cpu family", "flags", "Features", "CPU part", "isa", "cpu\t")
+    return "\n".join([platform.machine(), *(line for line in first if line.startswith(unchanging))])

@@ -10,7 +10,7 @@ from minigraph.base import DType
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type
 from minigraph.families.contraction import Contraction
-from minigraph.families.epilogue import Finished
+from minigraph.families.fused import FusedContraction
 from minigraph.families.sweep import Sweep, as_three_axes, count_taps, output_sizes
 from minigraph.graph.spec import divide_up
 from minigraph.native.launch import CHUNK_ELEMENTS, Launch, even_runs, odd_pitch, scratch_for
@@ -35,7 +35,7 @@ _FILES = {entry: unit for unit in _UNITS for entry in unit} | {"depthwise_weight
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Native(Finished):
+class _Native(FusedContraction):
     vectors: int  # in a block of filters
     processor: Processor
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type, input_types, output_types
-from minigraph.families.epilogue import FACTORS, ColumnSums, Finished
+from minigraph.families.fused import FACTORS, ColumnSums, FusedContraction
 from minigraph.families.map import Map
 from minigraph.graph.op import Req
 from minigraph.graph.spec import divide_up
@@ -35,13 +35,13 @@ def _pitch(operand: Operand) -> int:
     return 0 if operand.spec.size == columns else columns
 
 
-def epilogue_of(op: Finished, step: Step) -> tuple[list[int | Kernel], list[Operand]]:
+def epilogue_of(op: FusedContraction, step: Step) -> tuple[list[int | Kernel], list[Operand]]:
     """The arguments that end a convolution's own, and all its operands."""
     inputs, outputs = list(step.inputs), list(step.outputs)
-    if op.place:
-        assert not op.place.begun or outputs[0].req is Req.INPLACE
-        inputs = inputs[: len(inputs) - op.place.begun]
-        skipped = op.place.first * outputs[0].spec.dtype.itemsize
+    if op.destination:
+        assert not op.destination.in_place or outputs[0].req is Req.INPLACE
+        inputs = inputs[: len(inputs) - op.destination.in_place]
+        skipped = op.destination.first * outputs[0].spec.dtype.itemsize
         outputs[0] = outputs[0]._replace(offset=outputs[0].offset + skipped)
     pitches = [0, *map(_pitch, [*inputs[FACTORS:], *outputs])]
     return _row_args(op.epilogue, pitches), inputs + outputs

@@ -27,7 +27,7 @@ def window_launches(op: Window, step: Step) -> Iterator[Launch]:
     backward = isinstance(op, Unpool)
     source, target = step.inputs[0], step.outputs[0]
     winners = [*step.inputs[1:], *step.outputs[1:], None][0]
-    outer, inner = op.fold(source.spec.shape)
+    outer, inner = op.outer_and_inner(source.spec.shape)
     # A stride that is never taken would only make the tiles larger.
     sweep = as_three_axes([a._replace(stride=1) if a.outputs == 1 else a for a in op.sweep])
     strides = math.prod(axis.stride for axis in sweep)

@@ -1,7 +1,7 @@
 """`mx.nd`: arrays, and every registered operator as a function that runs at once."""
 
-from minigraph.arithmetic import BINARY, binary_function
-from minigraph.functions import lookups, namespace
+from minigraph.frontend.arithmetic import BINARY, binary_function
+from minigraph.frontend.functions import lookups, namespace
 from minigraph.ndarray import random, sparse
 from minigraph.ndarray.creation import (
     arange,

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.arithmetic import Arithmetic
 from minigraph.base import FLOAT32, as_dtype, mx_real_t, require_type
+from minigraph.frontend.arithmetic import Arithmetic
 from minigraph.graph.attributes import as_shape, require
 from minigraph.graph.spec import MAX_SIZE, StorageType, TensorSpec, as_storage_type
 from minigraph.ndarray import sharing, sparse

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.graph.op import Array
+from minigraph.base import Array
 from minigraph.runtime.backend import allocate
 from minigraph.runtime.context import Context, cpu
 from minigraph.runtime.imperative import copy_tensor

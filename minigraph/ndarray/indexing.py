@@ -9,7 +9,7 @@ import numpy as np
 
 from minigraph.base import INT64
 from minigraph.families.copy import Region
-from minigraph.graph.formula import convert
+from minigraph.graph.formula import cast_array
 from minigraph.graph.spec import Shape
 
 Key = tuple[Any, ...]
@@ -24,7 +24,7 @@ def plain_key(key: Any) -> Key:
             if item.dtype.kind == "f" and (item.ndim or not isinstance(key, float)):
                 if not np.isfinite(item).all():
                     raise IndexError("an index cannot be NaN or infinite")
-                item = convert(item, INT64)
+                item = cast_array(item, INT64)
         items.append(item)
     return tuple(items)
 

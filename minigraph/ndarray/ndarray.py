@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from minigraph.arithmetic import Arithmetic
-from minigraph.base import DType, MXNetError, as_dtype, require_type
+from minigraph.base import Array, DType, MXNetError, as_dtype, require_type
 from minigraph.families.copy import Copy, Piece, Region, broadcast_strides
-from minigraph.functions import Api, configure, make_function
+from minigraph.frontend.arithmetic import Arithmetic
+from minigraph.frontend.functions import Api, configure, make_function
 from minigraph.graph.attributes import make_op, parse_shape
-from minigraph.graph.formula import convert
-from minigraph.graph.op import Array, Op
+from minigraph.graph.formula import cast_array
+from minigraph.graph.op import Op
 from minigraph.graph.registry import lookup
 from minigraph.graph.sparse import SparseValue
 from minigraph.graph.spec import Shape, StorageType, TensorSpec, check_shape
@@ -290,7 +290,7 @@ def _as_values(value: Any, dtype: DType) -> Array:
     if values.dtype.kind not in "biuf":
         raise TypeError(f"an NDArray holds real numbers, not {values.dtype}")
     with np.errstate(all="ignore"):
-        return convert(values.reshape(()) if values.size == 1 else values, dtype)
+        return cast_array(values.reshape(()) if values.size == 1 else values, dtype)
 
 
 def _apply(

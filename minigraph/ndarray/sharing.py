@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigraph.base import DTYPES, UINT8, DType, MXNetError, as_dtype, require_type
+from minigraph.base import DTYPES, UINT8, Array, DType, MXNetError, as_dtype, require_type
 from minigraph.families.copy import Copy, Piece, Region
-from minigraph.graph.op import Array
 from minigraph.graph.spec import Shape, TensorSpec, check_shape, dense_strides
 from minigraph.ndarray.dlpack import CUDA, Capsule
 from minigraph.ndarray.ndarray import NDArray, from_host

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.arithmetic import binary_function
-from minigraph.base import FLOAT32, INT64, DType, MXNetError, as_dtype, require_type
-from minigraph.functions import lookups
+from minigraph.base import FLOAT32, INT64, Array, DType, MXNetError, as_dtype, require_type
+from minigraph.frontend.arithmetic import binary_function
+from minigraph.frontend.functions import lookups
 from minigraph.graph.attributes import as_shape, require
-from minigraph.graph.formula import convert
-from minigraph.graph.op import Array
+from minigraph.graph.formula import cast_array
 from minigraph.graph.sparse import SparseValue, convert_storage
 from minigraph.graph.spec import Shape, StorageType, as_storage_type
 from minigraph.ndarray.indexing import plain_key
@@ -203,7 +202,7 @@ def _default_type(source: Any, dtype: Any) -> DType:
 
 
 def _values(source: Any, dtype: Any) -> Array:
-    return convert(np.array(source), _default_type(source, dtype))
+    return cast_array(np.array(source), _default_type(source, dtype))
 
 
 def _indices(source: Any) -> Array:
@@ -222,7 +221,7 @@ def _from_whole(
     value: Array | SparseValue
     if isinstance(source, BaseSparseNDArray):
         stored = source._tensor.value
-        value = stored._replace(data=convert(stored.data, _default_type(source, dtype)))
+        value = stored._replace(data=cast_array(stored.data, _default_type(source, dtype)))
     else:
         value = _values(source, dtype)
     _check_shape(shape, value.shape)

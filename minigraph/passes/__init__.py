@@ -1,1 +1,1 @@
-"""Pure functions of graphs, one to a file. They ask an operator's rules, never its name."""
+"""The passes. Each is a pure function from a graph to a graph."""

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from minigraph.graph.graph import Graph
+from minigraph.graph.liveness import Block, live_bytes
 from minigraph.graph.node import Entry
-from minigraph.passes.offsets import Block, live_bytes
 from minigraph.passes.recompute import can_repeat, repeat, saved_values
 
 _TIGHTER = 0.95  # each budget that is tried, against the one before

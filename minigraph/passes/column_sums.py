@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from minigraph.families.epilogue import ColumnSums, runs_by_rows
+from minigraph.families.fused import ColumnSums, runs_by_rows
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
 from minigraph.graph.build import apply_all

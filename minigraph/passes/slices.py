@@ -7,31 +7,15 @@ The nodes that treat samples apart become the body of a loop, from a `TakeSlice`
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from minigraph.families.contraction import Contraction
-from minigraph.families.copy import Copy, Piece, Region
+from minigraph.families.copy import JoinSlices, Piece, Region, TakeSlice
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import Slices, divide_up
 
 # Weights that outweigh the whole batch's data by this much are not worth reading for each slice.
 _HEAVY = 4
-
-
-@dataclass(frozen=True, kw_only=True)
-class TakeSlice(Copy):
-    """Copies the first slice of its input. The loop moves where that input starts."""
-
-    pure = False
-
-    slicing: Slices
-
-
-class JoinSlices(Copy):
-    """Copies to the first slice of its output. The loop moves where that output starts."""
-
-    pure = False
 
 
 def slice_batch(graph: Graph, slice_bytes: int) -> Graph:

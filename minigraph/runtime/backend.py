@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigraph.base import MXNetError, suggest
+from minigraph.base import Array, MXNetError, suggest
 from minigraph.families.contraction import Contraction
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
-from minigraph.graph.op import Array, Output, Req
+from minigraph.graph.op import Output, Req
 from minigraph.graph.sparse import SparseValue, align
 from minigraph.graph.spec import TensorSpec
 from minigraph.runtime.context import Context

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from minigraph.base import UINT8, MXNetError
+from minigraph.base import UINT8, Array, MXNetError
 from minigraph.graph.build import DenseFallback
-from minigraph.graph.op import Array, Dispatch, Output, Req
+from minigraph.graph.op import Dispatch, Output, Req
 from minigraph.graph.spec import TensorSpec
 from minigraph.runtime.backend import Frame, Operand, Runner, Step
 from minigraph.runtime.options import BindOptions

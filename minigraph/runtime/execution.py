@@ -8,8 +8,8 @@ from typing import NamedTuple
 from minigraph.base import UINT8, MXNetError
 from minigraph.graph.graph import Graph
 from minigraph.graph.spec import TensorSpec
-from minigraph.passes.schedule import Home
 from minigraph.passes.specialise import KEY_SPEC
+from minigraph.planning.schedule import Home
 from minigraph.runtime import keys
 from minigraph.runtime.backend import Runner, allocate, backend_for
 from minigraph.runtime.context import Context

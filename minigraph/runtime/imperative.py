@@ -10,13 +10,13 @@ import numpy as np
 from minigraph.base import MXNetError
 from minigraph.families.elementwise import Cast
 from minigraph.families.map import Map
-from minigraph.graph.formula import convert
+from minigraph.graph.annotate import annotate
+from minigraph.graph.formula import cast_array
 from minigraph.graph.graph import Graph
+from minigraph.graph.infer import infer_shapes, infer_types
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Variable
 from minigraph.graph.spec import TensorSpec
-from minigraph.passes.annotate import annotate
-from minigraph.passes.infer import infer_shapes, infer_types
 from minigraph.passes.specialise import KEY_SPEC
 from minigraph.runtime import keys
 from minigraph.runtime.backend import Backend, allocate, backend_for
@@ -96,10 +96,10 @@ def copy_tensor(source: Tensor, target: Tensor) -> None:
         return
     dtype, ctx = target.spec.dtype, target.storage.ctx
     if isinstance(source, SparseTensor) and isinstance(target, SparseTensor):
-        target.replace(source.value._replace(data=convert(source.value.data, dtype)))
+        target.replace(source.value._replace(data=cast_array(source.value.data, dtype)))
     elif not (_is_on_gpu(source) and _is_on_gpu(target)):
         with np.errstate(all="ignore"):
-            target.write(convert(source.read(), dtype))
+            target.write(cast_array(source.read(), dtype))
     elif source.storage.ctx == ctx:
         (result,) = invoke(Cast(dtype), [source], ctx, [target])
         if result is not target:

@@ -9,15 +9,15 @@ import warnings
 from collections.abc import Callable, Iterator
 
 from minigraph.base import UINT8
+from minigraph.families.copy import JoinSlices, TakeSlice
 from minigraph.graph.build import DenseFallback
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Req
 from minigraph.graph.spec import TensorSpec
-from minigraph.passes.memory import describe_plan, plan_memory
-from minigraph.passes.plan import MemoryPlan
-from minigraph.passes.schedule import Home, Schedule, schedule
-from minigraph.passes.slices import JoinSlices, TakeSlice
+from minigraph.planning.memory import describe_plan, plan_memory
+from minigraph.planning.plan import MemoryPlan
+from minigraph.planning.schedule import Home, Schedule, schedule
 from minigraph.runtime.backend import Backend, Frame, Operand, Runner, Step, allocate
 from minigraph.runtime.context import Context
 from minigraph.runtime.options import BindOptions

@@ -7,12 +7,10 @@ import ctypes
 import numpy as np
 from numpy.typing import ArrayLike
 
-from minigraph.base import UINT8, MXNetError
-from minigraph.graph.op import Array
+from minigraph.base import UINT8, Array, MXNetError
 from minigraph.graph.sparse import SparseValue, convert_storage
-from minigraph.graph.spec import TensorSpec
-from minigraph.passes.memory import ALIGNMENT
-from minigraph.passes.plan import format_bytes
+from minigraph.graph.spec import TensorSpec, format_bytes
+from minigraph.planning.memory import ALIGNMENT
 from minigraph.runtime.context import Context
 
 

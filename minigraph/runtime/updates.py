@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minigraph.base import DType
-from minigraph.families.elementwise import convert
+from minigraph.families.elementwise import differentiable_cast
 from minigraph.graph.build import apply_all
 from minigraph.graph.formula import working_type
 from minigraph.graph.graph import Graph, adopt
@@ -101,13 +101,15 @@ def _joint_graph(updates: Sequence[Update]) -> Graph:
     for update, entries in zip(updates, operands, strict=True):
         op, (weight, gradient, *states) = update.op, entries[: len(update.tensors)]
         if update.rounded:
-            gradient = convert(gradient, weight.dtype)
+            gradient = differentiable_cast(gradient, weight.dtype)
         inputs = [weight, gradient, *states, variable(update.rate_spec)]
         one_node_graph(op, [entry.spec for entry in inputs])  # it refuses a state that does not fit
         made = apply_all(op, inputs)
         own = {first: made[0], **{first + at: made[output] for at, output in op.mutates().items()}}
         if update.rounded:
-            own[first + len(update.tensors)] = convert(made[0], update.rounded.spec.dtype)
+            own[first + len(update.tensors)] = differentiable_cast(
+                made[0], update.rounded.spec.dtype
+            )
         nodes += adopt(own.values(), set(), (Origin(op.name, op.name),))
         results |= own
         first += len(entries)

@@ -1,7 +1,7 @@
 """`mx.sym`: symbols, and every registered operator as a function that adds a node."""
 
-from minigraph.arithmetic import binary_function
-from minigraph.functions import lookups, namespace
+from minigraph.frontend.arithmetic import binary_function
+from minigraph.frontend.functions import lookups, namespace
 from minigraph.symbol.creation import Group, Variable, arange, full, load, ones, var, zeros
 from minigraph.symbol.symbol import API, Symbol, load_json
 

@@ -7,17 +7,17 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minigraph.base import MXNetError, as_dtype, require_choice, require_type, suggest
-from minigraph.executor import Executor
+from minigraph.graph.annotate import annotate
 from minigraph.graph.attributes import as_partial_shape
+from minigraph.graph.infer import infer_shapes, infer_storage_types, infer_types
 from minigraph.graph.names import name_some, refuse_misspellings
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import TensorSpec, as_storage_type, is_known
 from minigraph.ndarray.creation import zeros
 from minigraph.ndarray.ndarray import NDArray
-from minigraph.passes.annotate import annotate
-from minigraph.passes.infer import infer_shapes, infer_storage_types, infer_types
 from minigraph.runtime.context import Context, as_context, require_one_device, same_memory
 from minigraph.runtime.options import BindOptions
+from minigraph.symbol.executor import Executor
 from minigraph.symbol.inference import Inventory, names_of
 
 if TYPE_CHECKING:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
 from minigraph import attribute
 from minigraph import name as naming
-from minigraph.arithmetic import Arithmetic
 from minigraph.base import MXNetError, NotImplementedForSymbol, as_dtype, require_type, suggest
 from minigraph.formats import symbol_json
 from minigraph.formats.files import PathLike, write_files
-from minigraph.functions import Api, configure, make_function
+from minigraph.frontend.arithmetic import Arithmetic
+from minigraph.frontend.functions import Api, configure, make_function
 from minigraph.graph.attributes import (
     HIDDEN_KEYS,
     as_partial_shape,
@@ -20,11 +20,11 @@ from minigraph.graph.attributes import (
     parameters,
     stored_key,
 )
+from minigraph.graph.infer import infer_shapes, infer_storage_types, infer_types
 from minigraph.graph.node import Entry, Node, Origin, ancestors
 from minigraph.graph.op import Op, Variable
 from minigraph.graph.registry import lookup
 from minigraph.graph.spec import as_storage_type, is_known
-from minigraph.passes.infer import infer_shapes, infer_storage_types, infer_types
 from minigraph.runtime.context import Context, as_context
 from minigraph.runtime.options import BindOptions
 from minigraph.symbol import binding
@@ -33,8 +33,8 @@ from minigraph.symbol.inference import Inferred, Inventory, names_of
 if TYPE_CHECKING:
     import networkx
 
-    from minigraph.executor import Executor
     from minigraph.ndarray.ndarray import NDArray
+    from minigraph.symbol.executor import Executor
 
 
 class Symbol(Arithmetic):

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.base import FLOAT16, FLOAT32, FLOAT64, DType
-from minigraph.graph.op import Array
+from minigraph.base import FLOAT16, FLOAT32, FLOAT64, Array, DType
 from minigraph.ndarray.ndarray import NDArray
 
 Tolerance = float | dict[Any, float] | None

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.base import Array
 from minigraph.context import Context, current_context, num_gpus
 from minigraph.graph.node import ancestors
-from minigraph.graph.op import Array
 from minigraph.runtime.context import set_base_context
 from minigraph.symbol.symbol import Symbol
 

@@ -6,9 +6,9 @@ import bisect
 from collections.abc import Iterator
 
 from minigraph.base import suggest
-from minigraph.executor import Executor
-from minigraph.passes.plan import MemoryPlan
-from minigraph.passes.slices import JoinSlices
+from minigraph.families.copy import JoinSlices
+from minigraph.planning.plan import MemoryPlan
+from minigraph.symbol.executor import Executor
 
 
 def as_plan(subject: Executor | MemoryPlan) -> MemoryPlan:

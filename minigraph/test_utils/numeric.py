@@ -14,12 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigraph import ndarray as nd
-from minigraph.base import FLOAT16, FLOAT32, FLOAT64, DType, MXNetError
+from minigraph.base import FLOAT16, FLOAT32, FLOAT64, Array, DType, MXNetError
 from minigraph.context import Context, current_context
-from minigraph.executor import Executor
-from minigraph.graph.op import Array
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.runtime import keys
+from minigraph.symbol.executor import Executor
 from minigraph.symbol.symbol import Symbol
 from minigraph.test_utils.compare import Tolerance, get_atol, get_rtol
 from minigraph.test_utils.symbolic import Values, bound_arrays

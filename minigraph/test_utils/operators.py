@@ -10,10 +10,9 @@ import numpy as np
 
 from minigraph import ndarray as nd
 from minigraph import symbol as sym
-from minigraph.base import FLOAT16, FLOAT32, FLOAT64, DType, MXNetError
+from minigraph.base import FLOAT16, FLOAT32, FLOAT64, Array, DType, MXNetError
 from minigraph.context import Context, cpu, gpu, num_gpus
 from minigraph.families.elementwise import Elementwise
-from minigraph.graph.op import Array
 from minigraph.graph.registry import lookup
 from minigraph.graph.spec import Shape
 from minigraph.runtime import keys

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from minigraph import ndarray as nd
+from minigraph.base import Array
 from minigraph.context import Context
-from minigraph.graph.op import Array
 from minigraph.graph.spec import Shape
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.test_utils.helpers import assign_each

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from minigraph import ndarray as nd
-from minigraph.base import require_choice
+from minigraph.base import Array, require_choice
 from minigraph.context import Context, current_context
-from minigraph.executor import Executor
-from minigraph.graph.op import Array
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.runtime import keys
+from minigraph.symbol.executor import Executor
 from minigraph.symbol.symbol import Symbol
 from minigraph.test_utils.compare import Tolerance, assert_almost_equal
 

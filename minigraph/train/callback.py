@@ -10,7 +10,7 @@ from typing import Any
 
 from minigraph.base import require_count
 from minigraph.formats.files import PathLike
-from minigraph.model import BatchEndParam, params_path, save_checkpoint
+from minigraph.train.checkpoint import BatchEndParam, params_path, save_checkpoint
 
 __all__ = ["ProgressBar", "Speedometer", "do_checkpoint", "log_train_metric", "module_checkpoint"]
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from minigraph.formats.files import PathLike
 from minigraph.graph.names import is_label
-from minigraph.model import load_checkpoint, save_checkpoint
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.symbol.symbol import Symbol
+from minigraph.train.checkpoint import load_checkpoint, save_checkpoint
 from minigraph.train.io import NDArrayIter, ResizeIter
 from minigraph.train.module import Module
 from minigraph.train.module.base import DEFAULT_INITIALIZER

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.base import MXNetError, suggest
+from minigraph.base import Array, MXNetError, suggest
 from minigraph.graph.formula import working_type
-from minigraph.graph.op import Array
 from minigraph.ndarray.ndarray import NDArray
 
 __all__ = ["KVStore", "create"]

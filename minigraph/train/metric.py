@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy
 
-from minigraph.base import require_choice, require_count
-from minigraph.graph.op import Array
+from minigraph.base import Array, require_choice, require_count
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.train.catalogue import Catalogue
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from minigraph.base import require_count
-from minigraph.executor import Executor
 from minigraph.ndarray.ndarray import NDArray
+from minigraph.symbol.executor import Executor
 
 __all__ = ["Monitor"]
 

@@ -92,11 +92,11 @@ class Optimizer:
         self.lr_mult = {**self._declared("__lr_mult__"), **args_lr_mult}
 
     def set_wd_mult(self, args_wd_mult: Mapping[Any, float]) -> None:
-        steady = [
+        undecayed = [
             name for name in self.idx2name.values() if not name.endswith(("_weight", "_gamma"))
         ]
         self.wd_mult = {
-            **dict.fromkeys(steady, 0.0),
+            **dict.fromkeys(undecayed, 0.0),
             **self._declared("__wd_mult__"),
             **args_wd_mult,
         }

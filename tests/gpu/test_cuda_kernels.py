@@ -1,6 +1,5 @@
 """CUDA kernels against the native ones, and against MXNet's recorded results."""
 
-
 import numpy as np
 import pytest
 from conformance import check

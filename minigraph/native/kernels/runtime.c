@@ -55,7 +55,7 @@ static struct {
         _Alignas(CACHE_LINE) _Atomic uint64_t word;
     } shares[MAX_THREADS];
     _Alignas(CACHE_LINE) _Atomic i64 finished;
-    _Alignas(CACHE_LINE) Job job; /* steady for as long as any of its chunks is unfinished */
+    _Alignas(CACHE_LINE) Job job; /* unchanged for as long as any of its chunks is unfinished */
     _Alignas(CACHE_LINE) atomic_bool busy;
     atomic_int sleepers;
     int workers;

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.base import MXNetError
+from minigraph.base import Array, MXNetError
 from minigraph.formats.files import PathLike
 from minigraph.formats.kinds import identify
-from minigraph.graph.op import Array
 from minigraph.train.io.arrays import NDArrayIter
 
 

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from minigraph import ndarray as nd
-from minigraph.base import MXNetError
+from minigraph.base import Array, MXNetError
 from minigraph.formats.files import PathLike
 from minigraph.formats.table import read_table
 from minigraph.graph.attributes import as_shape
-from minigraph.graph.op import Array
 from minigraph.graph.spec import Shape
 from minigraph.train.io.arrays import NDArrayIter
 

@@ -16,9 +16,9 @@ import numpy as np
 from minigraph import ndarray as nd
 from minigraph.base import require_type
 from minigraph.formats.files import PathLike, write_files
-from minigraph.model import BatchEndParam, read_params, serialise_params
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.train import metric as metrics
+from minigraph.train.checkpoint import BatchEndParam, read_params, serialise_params
 from minigraph.train.initializer import Uniform
 from minigraph.train.io import DataBatch, DataIter
 

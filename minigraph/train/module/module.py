@@ -15,13 +15,13 @@ from minigraph.base import MXNetError, require_type, suggest
 from minigraph.context import Context, cpu
 from minigraph.formats.files import PathLike, write_files
 from minigraph.graph.names import name_some
-from minigraph.model import Params, checkpoint_files, load_checkpoint, params_path
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.runtime.options import BindOptions
 from minigraph.symbol.symbol import Symbol
 from minigraph.train import initializer as initializers
 from minigraph.train import kvstore as kvstores
 from minigraph.train import optimizer as optimizers
+from minigraph.train.checkpoint import Params, checkpoint_files, load_checkpoint, params_path
 from minigraph.train.initializer import InitDesc
 from minigraph.train.io import DataBatch, DataDesc
 from minigraph.train.module.base import DEFAULT_INITIALIZER, DEFAULT_OPTIMIZER_PARAMS, BaseModule
@@ -195,7 +195,7 @@ class Module(BaseModule):
             raise ValueError(
                 f"a label is named {strangers[0]!r}, but label_names is {self._label_names}"
             )
-        kept = [name for name in self._param_names if not _is_label(name)]
+        kept = [name for name in self._param_names if not _is_unlisted_label(name)]
         group = Replicas(
             self._symbol, self._loads, inputs, self._requests, self._options, earlier, kept
         )
@@ -232,7 +232,7 @@ class Module(BaseModule):
                 ("aux", self._aux_names, aux_params),
             )
             for name in names
-            if not _is_label(name)
+            if not _is_unlisted_label(name)
         ]
         missing = [name for name, _, values in plan if values is not None and name not in values]
         if missing and not allow_missing:
@@ -263,7 +263,7 @@ class Module(BaseModule):
         self._require("params_initialized")
         if self.binded:
             group, count = self._exec_group, len(self._context)
-            names = [name for name in self._param_names if not _is_label(name)]
+            names = [name for name in self._param_names if not _is_unlisted_label(name)]
             self._arg_params = {name: group.arrays("arg", name)[0].copyto(cpu()) for name in names}
             states = {
                 name: [x.copyto(cpu()) for x in group.arrays("aux", name)]
@@ -397,7 +397,7 @@ class Module(BaseModule):
         self._require("binded", "params_initialized", "optimizer_initialized")
         group, totals = self._exec_group, {}
         for name in self._param_names:
-            if self._requests.get(name, "null") != "null" and not _is_label(name):
+            if self._requests.get(name, "null") != "null" and not _is_unlisted_label(name):
                 parts = [
                     part.as_in_context(self._context[0]) for part in group.arrays("grad", name)
                 ]
@@ -485,7 +485,7 @@ def _descs(shapes: Sequence[Any] | None, subject: str) -> list[DataDesc]:
     return [x if isinstance(x, DataDesc) else DataDesc(*x) for x in pairs]
 
 
-def _is_label(name: str) -> bool:
+def _is_unlisted_label(name: str) -> bool:
     """A loss's label that was left out of label_names is no parameter to save, load or share."""
     return name.endswith("_label")
 

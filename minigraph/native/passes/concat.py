@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from minigraph.families.copy import Copy, CopyInto, Piece, Region
-from minigraph.families.epilogue import Finished, Place
+from minigraph.families.fused import Destination, FusedContraction
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 
@@ -24,7 +24,7 @@ def write_into_joins(graph: Graph) -> Graph:
 
     def can_write(entry: Entry) -> bool:
         alone = len(entry.node.specs) == len(readers[entry]) == 1 and entry not in roots
-        return alone and isinstance(entry.node.op, Finished)
+        return alone and isinstance(entry.node.op, FusedContraction)
 
     changes: dict[Node, tuple[Node, Sequence[Entry]]] = {}
     for join in joins:
@@ -32,16 +32,21 @@ def write_into_joins(graph: Graph) -> Graph:
         direct = [piece for piece in join.op.pieces if can_write(join.inputs[piece.operand])]
         if not direct or Entry(join) in roots:  # a step cannot work in place on a bound array
             continue
-        begun: list[Entry] = []
+        partial: list[Entry] = []
         for piece in sorted(direct, key=lambda piece: positions[join.inputs[piece.operand].node]):
             old = join.inputs[piece.operand].node
-            assert isinstance(old.op, Finished)
-            place = Place(join.op.shape[-1], piece.target.offset, bool(begun))
-            new = Node(replace(old.op, place=place), (*old.inputs, *begun), old.origins, join.specs)
-            begun = new.entries
-            changes[old] = new, begun
+            assert isinstance(old.op, FusedContraction)
+            destination = Destination(join.op.shape[-1], piece.target.offset, bool(partial))
+            new = Node(
+                replace(old.op, destination=destination),
+                (*old.inputs, *partial),
+                old.origins,
+                join.specs,
+            )
+            partial = new.entries
+            changes[old] = new, partial
         if rest := [piece for piece in join.op.pieces if piece not in direct]:
-            changes[join] = _copy_rest(join, rest, begun[0]), join.entries
+            changes[join] = _copy_rest(join, rest, partial[0]), join.entries
         else:
             changes[old] = new, join.entries
     return graph.substitute(changes)
@@ -60,7 +65,7 @@ def _joins_columns(node: Node) -> bool:
     )
 
 
-def _copy_rest(join: Node, pieces: Sequence[Piece], begun: Entry) -> Node:
-    inputs = [begun, *(join.inputs[piece.operand] for piece in pieces)]
+def _copy_rest(join: Node, pieces: Sequence[Piece], partial: Entry) -> Node:
+    inputs = [partial, *(join.inputs[piece.operand] for piece in pieces)]
     numbered = tuple(piece._replace(operand=number) for number, piece in enumerate(pieces, 1))
-    return Node(CopyInto(begun.shape, numbered, None), inputs, join.origins, join.specs)
+    return Node(CopyInto(partial.shape, numbered, None), inputs, join.origins, join.specs)

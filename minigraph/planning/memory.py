@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from minigraph.families.epilogue import Finished
+from minigraph.families.copy import JoinSlices
+from minigraph.families.fused import FusedContraction
+from minigraph.graph.liveness import Block, live_bytes
 from minigraph.graph.node import Entry, Node
-from minigraph.passes.offsets import Block, assign_offsets, live_bytes
-from minigraph.passes.plan import MemoryPlan, Phase, PlannedStep, PlannedTensor
-from minigraph.passes.schedule import Schedule
-from minigraph.passes.slices import JoinSlices
+from minigraph.planning.offsets import assign_offsets
+from minigraph.planning.plan import MemoryPlan, Phase, PlannedStep, PlannedTensor
+from minigraph.planning.schedule import Schedule
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 
@@ -156,7 +157,7 @@ def describe_plan(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
         )
         names, why = tuple(origin.label for origin in node.origins), allocation.refusals.get(node)
         # An epilogue takes the place of the sums, unless backward needs those stored as well.
-        absorbed = names[1:] if isinstance(node.op, Finished) else ()
+        absorbed = names[1:] if isinstance(node.op, FusedContraction) else ()
         if absorbed and len(writes) > 1 + len(overwrites):
             reader = schedule.steps[max(allocation.last_reads.get(e, at) for e in node.entries)]
             absorbed, why = (), f"{reader.name!r} reads its input later"

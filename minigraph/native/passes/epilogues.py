@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from minigraph.families.epilogue import FACTORS, Finished, runs_by_rows
+from minigraph.families.fused import FACTORS, FusedContraction, runs_by_rows
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 from minigraph.passes.fuse import merge_maps
@@ -13,7 +13,7 @@ from minigraph.passes.fuse import merge_maps
 
 def attach_epilogues(graph: Graph) -> Graph:
     """The convolution moves to where its first reader stood, so every other still comes later."""
-    if not any(isinstance(node.op, Finished) for node in graph.nodes):
+    if not any(isinstance(node.op, FusedContraction) for node in graph.nodes):
         return graph
     readers, roots, forward = graph.readers(), set(graph.roots), graph.forward_nodes()
     positions = {node: position for position, node in enumerate(graph.nodes)}
@@ -22,7 +22,7 @@ def attach_epilogues(graph: Graph) -> Graph:
         sources = [
             entry
             for entry in node.inputs
-            if isinstance(entry.node.op, Finished)
+            if isinstance(entry.node.op, FusedContraction)
             and readers[entry][0] is node
             and entry.shape == node.specs[0].shape
             and (entry.node in forward) == (node in forward)
@@ -37,7 +37,7 @@ def attach_epilogues(graph: Graph) -> Graph:
 
 def _attached(convolution: Node, reader: Node, exports: Sequence[Entry]) -> Node:
     op = convolution.op
-    assert isinstance(op, Finished)
+    assert isinstance(op, FusedContraction)
     # The convolution's own entry stands for its sums on the way into its present epilogue.
     sums = Entry(Node(op, specs=convolution.specs))
     present = (op.epilogue, (sums, *convolution.inputs[FACTORS:]), convolution.entries)

@@ -8,13 +8,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from minigraph.families.copy import JoinSlices, TakeSlice
 from minigraph.families.map import duplicate
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Variable
 from minigraph.graph.spec import Slices
-from minigraph.passes.prologue import find_prologue
-from minigraph.passes.slices import JoinSlices, TakeSlice
+from minigraph.planning.prologue import find_prologue
 
 Role = Literal["input", "head", "key", "output", "gradient", "prepared", "sparse"]
 

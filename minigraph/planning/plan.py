@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from minigraph.base import DType
-from minigraph.graph.spec import Shape, StorageType, TensorSpec
+from minigraph.graph.spec import Shape, StorageType, TensorSpec, format_bytes
 
 if TYPE_CHECKING:
     import networkx
@@ -110,10 +110,3 @@ class MemoryPlan:
             *(f"Not in place: {name}, as {why}" for name, why in self.not_inplace.items()),
         ]
         return "\n".join(lines)
-
-
-def format_bytes(size: float) -> str:
-    for unit, scale in ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size:.0f} B"

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.base import MXNetError, as_dtype, suggest
+from minigraph.base import Array, MXNetError, as_dtype, suggest
 from minigraph.graph.attributes import format_value, is_hidden, parse_shape
 from minigraph.graph.build import apply_all
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Array, Mode, Op, Output, Req, Shapes, Types
+from minigraph.graph.op import Mode, Op, Output, Req, Shapes, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import TensorSpec, is_known
 from minigraph.ndarray.ndarray import NDArray

@@ -17,7 +17,7 @@ def find_prologue(
     `bound` gives the role of each entry that lives outside the arena.
     """
     data = graph.data()
-    steady: set[Node] = set()
+    weight_only: set[Node] = set()
     constant: set[Node] = set()
     wanted = []
     for node in graph.nodes:
@@ -25,9 +25,9 @@ def find_prologue(
         sources = {entry.node for entry in node.inputs}
         if node.is_variable:
             if roles == {"input"} and Entry(node) != data:
-                steady.add(node)
-        elif not roles and sources <= steady and _can_keep(node):
-            steady.add(node)
+                weight_only.add(node)
+        elif not roles and sources <= weight_only and _can_keep(node):
+            weight_only.add(node)
             if sources <= constant:
                 constant.add(node)
             if node.op.prepares:
@@ -38,7 +38,7 @@ def find_prologue(
                 entry
                 for entry in node.inputs
                 if entry.node in constant
-                or (entry.node in steady and (entry.spec.is_vector or entry in weights))
+                or (entry.node in weight_only and (entry.spec.is_vector or entry in weights))
             ]
     chosen = graph.needed_by(wanted)
     return _connected([node for node in steps if node in chosen])

@@ -6,19 +6,11 @@ import bisect
 import heapq
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from minigraph.graph.liveness import Block
 
 # Largest-first packs more tightly, but takes quadratic time.
 MAX_BLOCKS_BY_SIZE = 2000
-
-
-@dataclass(eq=False)
-class Block:
-    """Memory that is in use from step `first` to step `last`, both included."""
-
-    size: int
-    first: int
-    last: int
 
 
 def assign_offsets(blocks: Sequence[Block], reuse: bool) -> dict[Block, int]:
@@ -27,14 +19,6 @@ def assign_offsets(blocks: Sequence[Block], reuse: bool) -> dict[Block, int]:
         starts = itertools.accumulate((block.size for block in blocks), initial=0)
         return dict(zip(blocks, starts, strict=False))
     return _by_size(blocks) if len(blocks) <= MAX_BLOCKS_BY_SIZE else _by_time(blocks)
-
-
-def live_bytes(blocks: Sequence[Block], steps: int) -> list[int]:
-    changes = [0] * (steps + 1)
-    for block in blocks:
-        changes[block.first] += block.size
-        changes[block.last + 1] -= block.size
-    return list(itertools.accumulate(changes[:-1]))
 
 
 def _by_size(blocks: Sequence[Block]) -> dict[Block, int]:

@@ -36,37 +36,42 @@ def runs_by_rows(node: Node) -> bool:
     )
 
 
-class Place(NamedTuple):
-    """Some of the columns of a wider tensor. If that is `begun`, it is the node's last input."""
+class Destination(NamedTuple):
+    """The columns of a Concat's result that a convolution writes straight into.
+
+    If an earlier step has written other columns, the result so far is the node's last input, and
+    the node runs `in_place` on it.
+    """
 
     columns: int
     first: int
-    begun: bool
+    in_place: bool
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finished(Contraction):
+class FusedContraction(Contraction):
     """A convolution whose sums are the first input of `epilogue`, and are never stored."""
 
     epilogue: Map
-    place: Place | None = None
+    destination: Destination | None = None
 
     def output_names(self) -> Sequence[str]:
         return self.epilogue.output_names()
 
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
         specs = self.epilogue.result_specs(())
-        if self.place is None:
+        if self.destination is None:
             return specs
         return [
-            spec._replace(shape=with_size(spec.shape, -1, self.place.columns)) for spec in specs
+            spec._replace(shape=with_size(spec.shape, -1, self.destination.columns))
+            for spec in specs
         ]
 
     def inplace(self) -> Sequence[tuple[int, int]]:
         pairs = [(i + FACTORS - 1, o) for i, o in self.epilogue.inplace() if i]
-        if self.place is None:
+        if self.destination is None:
             return pairs
-        return [(FACTORS + len(pairs), 0)] if self.place.begun else []
+        return [(FACTORS + len(pairs), 0)] if self.destination.in_place else []
 
     def needs_output(self, position: int) -> bool:
         return True

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from minigraph.base import MXNetError
 from minigraph.context import Context
-from minigraph.custom import PROPERTIES
 from minigraph.graph.attributes import parameters
 from minigraph.graph.registry import OPERATORS, lookup
 from minigraph.ndarray.creation import array
 from minigraph.ndarray.ndarray import NDArray
+from minigraph.operator.custom import PROPERTIES
 
 __all__ = [
     "CustomOp",

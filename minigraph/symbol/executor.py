@@ -1,0 +1,262 @@
+"""Executor: a symbol bound to arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minigraph.base import MXNetError, require_type, suggest
+from minigraph.graph.graph import Graph
+from minigraph.graph.names import refuse_misspellings
+from minigraph.graph.node import Entry
+from minigraph.graph.spec import Shape
+from minigraph.ndarray.creation import zeros
+from minigraph.ndarray.ndarray import NDArray, wrap
+from minigraph.planning.plan import MemoryPlan
+from minigraph.runtime.backend import allocate
+from minigraph.runtime.context import Context, same_memory
+from minigraph.runtime.debug import describe_program
+from minigraph.runtime.execution import Binding, Execution
+from minigraph.runtime.imperative import copy_tensor
+from minigraph.runtime.options import BindOptions
+from minigraph.runtime.profile import Profile, profile
+from minigraph.runtime.tensor import Tensor
+
+if TYPE_CHECKING:
+    from minigraph.symbol.symbol import Symbol
+
+
+class Executor:
+    """Made by `Symbol.bind` and `Symbol.simple_bind`. One thread at a time may use it."""
+
+    def __init__(
+        self,
+        symbol: Symbol,
+        typed: Callable[[Sequence[Entry]], Graph],
+        ctx: Context,
+        arguments: dict[str, NDArray],
+        gradients: Mapping[str, NDArray],
+        requests: Mapping[str, str],
+        states: dict[str, NDArray],
+        options: BindOptions | None,
+    ) -> None:
+        require_type(options, BindOptions | None, "options", "an mx.BindOptions")
+        self._symbol, self._typed, self._ctx, self._requests = symbol, typed, ctx, requests
+        self.arg_dict, self.arg_arrays = arguments, list(arguments.values())
+        self.aux_dict, self.aux_arrays = states, list(states.values())
+        # None stands for an argument that has no gradient.
+        self.grad_dict: dict[str, Any] = {name: gradients.get(name) for name in arguments}
+        self.grad_arrays = list(self.grad_dict.values())
+
+        graph = typed(symbol._outputs)
+        self.outputs = [wrap(allocate(ctx, entry.spec)) for entry in graph.outputs]
+        for output in self.outputs:
+            if output.stype == "default":
+                output._tensor.write(0)
+        numbered = list(enumerate(requests.items()))
+        binding = Binding(
+            ctx,
+            inputs=[array._tensor for array in (*self.arg_arrays, *self.aux_arrays)],
+            outputs=[array._tensor for array in self.outputs],
+            gradients={n: gradients[name]._tensor for n, (name, req) in numbered if req != "null"},
+            added=frozenset(n for n, (_, req) in numbered if req == "add"),
+            head_count=len(self.outputs),
+        )
+        self._execution = Execution(graph, binding, options or BindOptions())
+        self._gradient_storages = {id(t.storage) for t in binding.gradients.values()}
+        self._losses = [
+            (node, entry.owner.node.name)
+            for node in graph.nodes
+            if node.op.is_loss
+            for slot, entry in zip(node.op.input_names(), node.inputs, strict=False)
+            if slot == "label" and entry.node.is_variable
+        ]
+        self._monitor: Callable[[str, NDArray], object] | None = None
+        self._watched: list[tuple[str, NDArray]] = []
+
+    @property
+    def output_dict(self) -> dict[str, NDArray]:
+        names = self._symbol.list_outputs()
+        if len(set(names)) < len(names):
+            raise ValueError(f"some outputs have the same name: {names}. To fix: use outputs.")
+        return dict(zip(names, self.outputs, strict=True))
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        """The plan for training if any gradient was requested, and otherwise for inference."""
+        return self._execution.main.program.memory_plan
+
+    def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
+        """Copy in the arguments given by name, run, and return `outputs`, which it overwrites."""
+        if not isinstance(is_train, bool):
+            wanted = "True or False (give arrays by name, as in data=x)"
+            require_type(is_train, int | np.generic | None, "is_train", wanted)
+        for name, value in kwargs.items():
+            self._check_argument(name, value)
+        if is_train and self._losses and self._ctx.device_type == "gpu":
+            self._check_labels({name: x for name, x in kwargs.items() if _is_on_host(x)})
+        for name, value in kwargs.items():
+            self.arg_dict[name][:] = value
+        self._execution.forward(bool(is_train))
+        if self._monitor:
+            for name, array in self._watched:
+                self._monitor(name, array)
+        return self.outputs
+
+    def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
+        """Compute the gradients of the last forward pass, in the mode that it ran in.
+
+        `out_grads` has a gradient for each output: a list, a dict by name, or one array. Losses
+        need none, and neither do outputs that no requested gradient depends on.
+        """
+        if isinstance(out_grads, Mapping):
+            names = self._symbol.list_outputs()
+            refuse_misspellings("out_grads", out_grads, names)
+            out_grads = [out_grads.get(name) for name in names]
+        elif not isinstance(out_grads, list | tuple):
+            out_grads = [] if out_grads is None else [out_grads]
+        if len(out_grads) > len(self.outputs):
+            raise MXNetError(
+                f"{len(out_grads)} gradients were given for {len(self.outputs)} outputs"
+            )
+        # Reading a GPU's labels would make the host wait, so they are checked on their way there.
+        if self._losses and self._ctx.device_type != "gpu":
+            self._check_labels(self.arg_dict)
+        self._execution.backward([self._head(*pair) for pair in enumerate(out_grads)])
+
+    def copy_params_from(
+        self,
+        arg_params: Mapping[str, Any],
+        aux_params: Mapping[str, Any] | None = None,
+        allow_extra_params: bool = False,
+    ) -> None:
+        """Copy values into the bound arrays. If any does not fit, none is copied."""
+        copies = []
+        for values, arrays in (arg_params, self.arg_dict), (aux_params or {}, self.aux_dict):
+            require_type(values, Mapping, "the parameters", "a dict by name")
+            for name, value in values.items():
+                if name in arrays:
+                    require_type(value, NDArray | np.ndarray, repr(name), "an array")
+                    _check_shape(name, value.shape, arrays[name].shape)
+                    copies.append((arrays[name], value))
+                elif not allow_extra_params:
+                    raise ValueError(
+                        f"the executor has no array {name!r}. To fix: {suggest(name, arrays)}, "
+                        "or pass allow_extra_params=True."
+                    )
+        for array, value in copies:
+            array[:] = value
+
+    def reshape(
+        self, partial_shaping: bool = False, allow_up_sizing: bool = False, **kwargs: Any
+    ) -> Executor:
+        """A new executor for other input shapes, which shares every array that is large enough.
+
+        `partial_shaping` lets arguments that are not named change shape too, and
+        `allow_up_sizing` lets arrays grow, which makes new ones.
+        """
+        symbol, old = self._symbol, {**self.arg_dict, **self.aux_dict}
+        arguments, _, states = symbol.infer_shape_partial(**kwargs)
+        shapes = dict(zip(old, [*(arguments or ()), *(states or ())], strict=True))
+
+        def fitted(name: str, array: NDArray) -> NDArray:
+            shape = shapes[name] if shapes[name] and all(shapes[name]) else array.shape
+            if shape == array.shape:
+                return array
+            change = f"{name!r} would go from shape {array.shape} to {shape}"
+            if not partial_shaping and name not in kwargs:
+                raise MXNetError(change, "name it too, or pass partial_shaping=True")
+            if math.prod(shape) > array.size and not allow_up_sizing:
+                raise MXNetError(change, "pass allow_up_sizing=True")
+            if math.prod(shape) > array.size or array.stype != "default":
+                return zeros(shape, self._ctx, array.dtype, array.stype)
+            return array._view(shape)
+
+        args, gradients, aux = (
+            {name: fitted(name, array) for name, array in arrays.items() if array is not None}
+            for arrays in (self.arg_dict, self.grad_dict, self.aux_dict)
+        )
+        options = self._execution.options
+        return symbol.bind(self._ctx, args, gradients, self._requests, aux, options=options)
+
+    def set_monitor_callback(
+        self, callback: Callable[[str, NDArray], object] | None, monitor_all: bool = False
+    ) -> None:
+        """After each forward pass, call `callback(name, array)` for every node's outputs.
+
+        `monitor_all` adds the variables. The values are kept, so this costs memory; None stops it.
+        """
+        require_type(callback, Callable | None, "callback", "a function or None")
+        internals = self._symbol.get_internals()._outputs if callback else ()
+        entries = [entry for entry in internals if monitor_all or not entry.node.is_variable]
+        graph = self._typed([*self._symbol._outputs, *entries])
+        count, old = len(self.outputs), self._execution
+        extra = [allocate(self._ctx, entry.spec) for entry in graph.outputs[count:]]
+        binding = old.binding._replace(outputs=[*old.binding.outputs[:count], *extra])
+        self._execution = Execution(graph, binding, old.options)
+        self._monitor = callback
+        self._watched = [(e.name, wrap(tensor)) for e, tensor in zip(entries, extra, strict=True)]
+
+    def profile(self, runs: int = 10) -> Profile:
+        """Time each step of the plan, on the bound values. No bound array is changed."""
+        return profile(self._execution, runs)
+
+    def debug_str(self) -> str:
+        """The steps, the kernel and memory of each, and the total memory."""
+        return describe_program(self._execution.main.program)
+
+    def _check_labels(self, arrays: Mapping[str, Any]) -> None:
+        for node, name in self._losses:
+            try:
+                if name in arrays:
+                    node.op.check_label(
+                        np.asarray(arrays[name]), [entry.spec for entry in node.inputs]
+                    )
+            except MXNetError as error:
+                raise error.at(f"{node}, input {name!r}") from None
+
+    def _check_argument(self, name: str, value: Any) -> None:
+        if name not in self.arg_dict:
+            raise TypeError(
+                f"there is no argument {name!r}. To fix: {suggest(name, self.arg_dict)}."
+            )
+        if not isinstance(value, NDArray | np.ndarray):
+            raise ValueError(
+                f"{name!r} must be an NDArray or a NumPy array, not {type(value).__name__}"
+            )
+        _check_shape(name, value.shape, self.arg_dict[name].shape)
+
+    def _head(self, number: int, head: NDArray | None) -> Tensor | None:
+        """A head gradient is read where it lies, unless it is unfit or may be written over."""
+        if head is None:
+            return None
+        require_type(head, NDArray, "a head gradient", "an NDArray")
+        tensor, spec = head._tensor, self.outputs[number]._tensor.spec
+        if head.shape != spec.shape:
+            raise MXNetError(
+                f"output {number} has shape {spec.shape}, but its gradient {head.shape}"
+            )
+        if (
+            tensor.spec == spec
+            and same_memory(head.context, self._ctx)
+            and id(tensor.storage) not in self._gradient_storages
+        ):
+            return tensor
+        copy = allocate(self._ctx, spec)
+        copy_tensor(tensor, copy)
+        return copy
+
+
+def _is_on_host(array: NDArray | np.ndarray[Any, Any]) -> bool:
+    return not isinstance(array, NDArray) or array.context.device_type != "gpu"
+
+
+def _check_shape(name: str, given: Shape, bound: Shape) -> None:
+    if tuple(given) != bound:
+        raise ValueError(
+            f"{name!r} is bound with shape {bound}, but was given {tuple(given)}. "
+            "To fix: bind or reshape the executor for that shape."
+        )
