@@ -50,9 +50,7 @@ class Convolution(Layer):
     workspace_bytes: int = 0
 
     def order(self, role: Role) -> tuple[int, ...]:
-        """For each axis of a tensor as cuDNN takes it, that axis in the contraction family."""
-        rank = len(self.sweep) + 2
-        return channels_last_order(rank) if role == "weight" else tuple(range(rank))
+        return channels_last_order(len(self.sweep) + 2) if role == "weight" else super().order(role)
 
     def output_names(self) -> Sequence[str]:
         return ("output", "workspace")

@@ -7,10 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from minigraph.base import DType
+import numpy as np
+
+from minigraph.base import Array, DType
 from minigraph.families.contraction import Contraction, Convolve, ConvolveData, ConvolveWeight
+from minigraph.families.copy import inverse
+from minigraph.families.reduce import accumulator_type
 from minigraph.families.sweep import input_sizes, kernel_sizes, output_sizes
 from minigraph.graph.node import Node
+from minigraph.graph.op import Output, Req
 from minigraph.graph.spec import TensorSpec
 
 # A layer has three tensors. Each direction reads two of them or their gradients, and writes one.
@@ -61,6 +66,23 @@ class Layer(Contraction):
     @property
     def result(self) -> TensorSpec:
         return self.specs[self.writes]
+
+    def order(self, role: Role) -> tuple[int, ...]:
+        """For each axis of a tensor as the kernel takes it, that axis in the family's order."""
+        return tuple(range(len(self.sweep) + 2))
+
+    def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
+        """The reference: the plain contraction, in the accumulator type."""
+        kind = next(kind for kind, role in _WRITES.items() if role == self.writes)
+        plain = Output(
+            np.empty(self.specs[self.writes].shape, accumulator_type(self.dtype)), Req.WRITE
+        )
+        factors = [
+            array.transpose(inverse(self.order(role))).astype(plain.array.dtype, order="C")
+            for role, array in zip(ROLES[self.writes], inputs, strict=False)
+        ]
+        kind(self.sweep, self.groups).compute(factors, [plain])
+        outputs[0].store(plain.array.transpose(self.order(self.writes)))
 
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
         return [self.result]

@@ -73,7 +73,15 @@ class DeviceStorage(Storage):
     def receive(self, offset: int, source: Tensor) -> None:
         assert isinstance(source.storage, DeviceStorage)
         size = source.spec.nbytes
-        self.device.copy_from(source.storage.device, source.address, self.address + offset, size)
+        if source.storage.device is not self.device:
+            self.device.copy_from(
+                source.storage.device, source.address, self.address + offset, size
+            )
+            return
+        with self.device as driver:
+            driver.memcpy_dtod_async(
+                self.address + offset, source.address, size, self.device.stream
+            )
 
 
 class PooledStorage(DeviceStorage):

@@ -4,17 +4,17 @@ convolution."""
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from minigraph.base import FLOAT16, FLOAT32, DType
+from minigraph.base import FLOAT16, FLOAT32, Array, DType
 from minigraph.codegen.render import c_type
 from minigraph.codegen.structures import i32, structure, u32
 from minigraph.cuda.launch import MOST_ITEMS, PACK_BYTES, Divisor, Launch, divisor, template_kernel
 from minigraph.cuda.layer import Layer
 from minigraph.families.sweep import Axis, Sweep, as_three_axes, count_taps
 from minigraph.families.window import Unpool, Window
-from minigraph.graph.op import Req
+from minigraph.graph.op import Output, Req
 from minigraph.graph.spec import TensorSpec, divide_up
 from minigraph.runtime.backend import Step
 
@@ -146,6 +146,13 @@ class Depthwise(Layer):
             return whole
         args = _part_args(self)
         return TensorSpec((divide_up(args.all.tiles, args.tiles_in_part), *whole.shape), FLOAT32)
+
+    def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
+        """Only the sum of the parts has a meaning, so the reference puts it all in the first."""
+        if self.writes == "weight":
+            outputs[0].array.fill(0)
+            outputs = [Output(outputs[0].array[0], Req.WRITE)]
+        super().compute(inputs, outputs)
 
 
 def _depthwise_tiling(layer: Layer) -> _Tiling:

@@ -18,7 +18,7 @@ from minigraph.graph.build import apply, reshape
 from minigraph.graph.expr import Expr, where
 from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Shapes, Types
+from minigraph.graph.op import Primitive, Shapes, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import Shape, TensorSpec, is_known, merge_shapes
 from minigraph.ops.rules import FloatOp
@@ -28,7 +28,7 @@ Normalization = Literal["null", "batch", "valid"]
 
 
 @dataclass(frozen=True)
-class LabelledLoss(FloatOp):
+class LabelledLoss(FloatOp, Primitive):
     is_loss = True
     arguments: ClassVar[tuple[str, ...]] = ("data", "label")
 

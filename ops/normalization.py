@@ -19,7 +19,7 @@ from minigraph.graph.build import apply, apply_all, reshape
 from minigraph.graph.expr import Expr
 from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Mode, Op, Shapes, Types
+from minigraph.graph.op import Mode, Op, Primitive, Shapes, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import (
     Shape,
@@ -41,7 +41,7 @@ def _sum(entry: Entry, axes: Sequence[int]) -> Entry:
 
 
 @dataclass(frozen=True)
-class Moments(Op):
+class Moments(Primitive):
     """The mean and the biased variance over `axes`, which are kept, in the working type."""
 
     axes: tuple[int, ...]
@@ -79,7 +79,7 @@ class Moments(Op):
 
 
 @dataclass(frozen=True)
-class Normalize(Op):
+class Normalize(Primitive):
     """(data, gamma, beta, mean, var), which broadcast, to the standardised and scaled data.
 
     If the moments are the data's own, over `axes`, its gradient covers the way through them too.

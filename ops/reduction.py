@@ -17,14 +17,14 @@ from minigraph.graph.attributes import require
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.expr import Expr, isnan, where
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Mode, Op, Types
+from minigraph.graph.op import Mode, Op, Primitive, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import PartialShape, Shape, TensorSpec, channels_last_axes, normalise_axis
 from minigraph.ops.rules import ShapedByInput, call, widened
 
 
 @dataclass(frozen=True)
-class OverAxes(ShapedByInput):
+class OverAxes(ShapedByInput, Primitive):
     """With no `axis`, all are reduced. A result with no axes left has the shape (1,)."""
 
     kind: ClassVar[Reduction] = "sum"

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 from minigraph.base import require_type
 from minigraph.formats.files import PathLike, write_files
 from minigraph.graph.spec import format_bytes
-from minigraph.planning.plan import MemoryPlan
+from minigraph.inspection.plan import MemoryPlan
 from minigraph.symbol.executor import Executor
 from minigraph.viz import style
 

@@ -38,6 +38,9 @@ def add_commands(commands: Any) -> None:
     parsers[plot].add_argument("--bound", action="store_true", help="draw the steps that would run")
     parsers[plot].add_argument("--weights", action="store_true", help="draw the weights too")
     parsers[plan].add_argument("--output", metavar="FILE.svg", help="also draw the plan")
+    parsers[plan].add_argument(
+        "--passes", action="store_true", help="print the graph after each pass"
+    )
     parsers[gradcheck].add_argument(
         "--samples", type=int, default=8, help="elements of each argument"
     )
@@ -51,7 +54,12 @@ def _bind(options: argparse.Namespace) -> Executor:
         name for name in symbol.list_arguments() if name not in shapes and not is_label(name)
     ]
     requests = dict.fromkeys(learned or shapes, "write") if options.train else {}
-    switches = mx.BindOptions(inplace=options.inplace, reuse=options.reuse, fusion=options.fusion)
+    switches = mx.BindOptions(
+        inplace=options.inplace,
+        reuse=options.reuse,
+        fusion=options.fusion,
+        print_passes=vars(options).get("passes", False),
+    )
     return symbol.simple_bind(mx.cpu(), requests, options=switches, **shapes)
 
 

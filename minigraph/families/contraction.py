@@ -33,12 +33,12 @@ from minigraph.families.sweep import (
 )
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Op, Output
+from minigraph.graph.op import Output, Primitive
 from minigraph.graph.spec import TensorSpec, divide_up
 
 
 @dataclass(frozen=True)
-class Contraction(Op):
+class Contraction(Primitive):
     accumulates = False
 
     sweep: Sweep
@@ -246,3 +246,14 @@ class WeightParts(Contraction):
 
     def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
         return 2 * inputs[1].size * math.prod(outputs[0].shape[2:])
+
+    def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
+        data, head = inputs
+        transposed = self._by_group(head).swapaxes(1, 2)
+        parts = outputs[0].array.reshape(
+            -1, *transposed.shape[:2], data.shape[-1] // self.groups, count_taps(self.sweep)
+        )
+        for tap, read in enumerate(self._shifted(data)):
+            for number, part in enumerate(parts):
+                pixels = slice(number * self.pixels, (number + 1) * self.pixels)
+                part[..., tap] = transposed[..., pixels] @ read[:, pixels]

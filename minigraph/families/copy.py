@@ -12,7 +12,7 @@ import numpy as np
 from minigraph.base import Array
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Op, Output, Shapes
+from minigraph.graph.op import Op, Output, Primitive, Shapes
 from minigraph.graph.spec import Shape, Slices, TensorSpec, channels_last_order, dense_strides
 
 
@@ -63,7 +63,7 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Copy(Op):
+class Copy(Primitive):
     """Assemble a tensor from pieces that do not overlap. What they leave out is `fill`.
 
     With no `fill` it is left as it was, which is how part of an array is assigned.
@@ -134,7 +134,11 @@ class Copy(Op):
 
 
 class CopyInto(Copy):
-    """Writes its pieces into its first input, and so must run in place."""
+    """Writes its pieces into its first input. Its compiled kernel must run in place."""
+
+    def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
+        outputs[0].store(inputs[0])
+        super().compute(inputs, outputs)
 
     def inplace(self) -> Sequence[tuple[int, int]]:
         return [(0, 0)]

@@ -16,12 +16,12 @@ from minigraph.graph.build import apply, reshape
 from minigraph.graph.expr import Expr, Operand
 from minigraph.graph.formula import compile_expression, placeholders, working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Dispatch, Op, Output, Req, Shapes, Types
+from minigraph.graph.op import Dispatch, Op, Output, Primitive, Req, Shapes, Types
 from minigraph.graph.spec import Shape, StorageType, TensorSpec, broadcast_shapes
 
 
 @dataclass(frozen=True)
-class Elementwise(Op):
+class Elementwise(Primitive):
     """Define `scalar` and `derivative`; kernels, fusion and in-place execution follow."""
 
     # Whether inputs of different shapes broadcast, as in NumPy.

@@ -10,12 +10,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from minigraph.families.contraction import Contraction
+import numpy as np
+
+from minigraph.base import Array
+from minigraph.families.contraction import Contraction, Convolve
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
 from minigraph.families.sweep import count_taps
 from minigraph.graph.node import Node
-from minigraph.graph.op import Op
+from minigraph.graph.op import Output, Primitive, Req
 from minigraph.graph.spec import TensorSpec, divide_up, with_size
 
 # A contraction's own inputs are its data and its weights.
@@ -76,6 +79,21 @@ class FusedContraction(Contraction):
     def needs_output(self, position: int) -> bool:
         return True
 
+    def plain_weights(self, weights: Array) -> Array:
+        """The weights as `Convolve` takes them, if a subclass's kernel has them packed."""
+        return weights
+
+    def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
+        data, weights, *operands = inputs
+        sums = Output(np.empty(self.epilogue.shape, data.dtype), Req.WRITE)
+        Convolve(self.sweep, self.groups).compute([data, self.plain_weights(weights)], [sums])
+        if where := self.destination:
+            if where.in_place:
+                outputs[0].array[...] = operands.pop()
+            columns = outputs[0].array[..., where.first : where.first + sums.array.shape[-1]]
+            outputs = [Output(columns, Req.WRITE)]
+        self.epilogue.compute([sums.array, *operands], outputs)
+
     def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
         """Those of a direct convolution, however it is worked out."""
         each = 2 * inputs[0].shape[-1] // self.groups * count_taps(self.sweep)
@@ -84,7 +102,7 @@ class FusedContraction(Contraction):
 
 
 @dataclass(frozen=True)
-class ColumnSums(Op):
+class ColumnSums(Primitive):
     """A map whose last `summed` results are reduced, as `reduction` would reduce their rows."""
 
     accumulates = False
@@ -110,6 +128,13 @@ class ColumnSums(Op):
 
     def needs_output(self, position: int) -> bool:
         return True
+
+    def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
+        specs = self.map.result_specs(())[self.stored :]
+        terms = [Output(np.empty(spec.shape, spec.dtype), Req.WRITE) for spec in specs]
+        self.map.compute(inputs, [*outputs[: self.stored], *terms])
+        for each, total in zip(terms, outputs[self.stored :], strict=True):
+            self.reduction.compute([each.array.reshape(1, -1, self.map.shape[-1])], [total])
 
     def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
         specs = self.map.result_specs(inputs)

@@ -13,12 +13,12 @@ from minigraph.families.map import cast
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Op, Output
+from minigraph.graph.op import Op, Output, Primitive
 from minigraph.graph.spec import TensorSpec, with_size
 
 
 @dataclass(frozen=True)
-class Gather(Op):
+class Gather(Primitive):
     """From (outer, count, inner) and int64 positions along the middle axis, which are clipped."""
 
     accumulates = False

@@ -12,7 +12,7 @@ from minigraph.graph.build import apply, apply_all
 from minigraph.graph.expr import Operand
 from minigraph.graph.formula import Formula, compile_expression, placeholders
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Dispatch, Op, Output
+from minigraph.graph.op import Dispatch, Op, Output, Primitive
 from minigraph.graph.sparse import SparseValue, align
 from minigraph.graph.spec import Shape, Slices, StorageType, TensorSpec, broadcast_shapes
 
@@ -20,7 +20,7 @@ _MOVES = {"input", "literal", "constant", "index", "cast"}
 
 
 @dataclass(frozen=True)
-class Map(Op):
+class Map(Primitive):
     is_cheap = True
 
     formula: Formula
@@ -65,9 +65,11 @@ class Map(Op):
             output.store(result)
 
     def compute_ex(self, inputs: Sequence[Array | SparseValue]) -> Sequence[Array | SparseValue]:
+        """The sparse inputs come first. Any that follow are single numbers."""
         values = align([value for value in inputs if isinstance(value, SparseValue)])
-        stored = values[0].data.shape
-        results = self.formula.evaluate([value.data for value in values], self.constants, stored)
+        numbers = [value for value in inputs if not isinstance(value, SparseValue)]
+        stored, arrays = values[0].data.shape, [value.data for value in values] + numbers
+        results = self.formula.evaluate(arrays, self.constants, stored)
         return [values[0]._replace(data=np.broadcast_to(data, stored)) for data in results]
 
 

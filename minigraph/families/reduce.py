@@ -15,14 +15,14 @@ from minigraph.families.map import cast
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Op, Output
+from minigraph.graph.op import Output, Primitive
 from minigraph.graph.spec import Shape, TensorSpec
 
 Reduction = Literal["sum", "prod", "max", "min", "argmax", "argmin"]
 
 
 @dataclass(frozen=True)
-class Reduce(Op):
+class Reduce(Primitive):
     """Reduce each `span` items of the middle axis of (outer, count, inner) to one.
 
     The type is float32, float64 or int64. Sums and products of floats accumulate in float64.

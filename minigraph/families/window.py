@@ -19,12 +19,12 @@ from minigraph.families.sweep import Sweep, count_taps, input_sizes, output_size
 from minigraph.graph.build import apply
 from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Op, Output
+from minigraph.graph.op import Op, Output, Primitive
 from minigraph.graph.spec import Shape, TensorSpec
 
 
 @dataclass(frozen=True)
-class Window(Op):
+class Window(Primitive):
     """What the forward and backward kernels share."""
 
     kind: Literal["max", "sum", "avg"]

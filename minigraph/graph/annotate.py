@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from minigraph.base import DType, MXNetError
 from minigraph.graph.build import apply_all
 from minigraph.graph.graph import Graph, adopt
+from minigraph.graph.names import is_parameter
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Variable
 from minigraph.graph.spec import MAX_RANK, Shape, TensorSpec, is_known
@@ -46,7 +47,25 @@ def annotate(
         order += fresh
         known.update(fresh)
         typed.update(zip(node.entries, results, strict=True))
-    return Graph(order, [typed[entry] for entry in outputs], updates)
+    batch = _find_batch(nodes, numbers)
+    return Graph(order, [typed[entry] for entry in outputs], updates, batch=batch)
+
+
+def _find_batch(nodes: Sequence[Node], numbers: Mapping[Node, int]) -> int | None:
+    """The input named data, or else the first that is neither a parameter nor a label.
+
+    Only the user's own nodes can tell, since an expanded Embedding reads its weight first. The
+    answer decides what is sliced and what is prepared only once, and never changes a result.
+    """
+    parameters = {
+        entry.node
+        for node in nodes
+        for slot, entry in zip(node.op.input_names(), node.inputs, strict=False)
+        if is_parameter(slot)
+    }
+    samples = [node for node in numbers if node not in parameters and not is_parameter(node.name)]
+    samples.sort(key=lambda node: node.name != "data")
+    return numbers[samples[0]] if samples else None
 
 
 def _spec(entry: Entry, shapes: Mapping[Entry, Shape], dtypes: Mapping[Entry, DType]) -> TensorSpec:

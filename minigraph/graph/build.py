@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from minigraph.base import Array, MXNetError
 from minigraph.graph.node import Entry, Node
-from minigraph.graph.op import Dispatch, Op
+from minigraph.graph.op import Dispatch, Op, Primitive
 from minigraph.graph.sparse import SparseValue, convert_storage
 from minigraph.graph.spec import Shape, Slices, StorageType, TensorSpec
 
@@ -42,7 +42,7 @@ def densify(entry: Entry) -> Entry:
 
 
 @dataclass(frozen=True)
-class View(Op):
+class View(Primitive):
     """A reshape. It costs no step and no memory."""
 
     is_view = True

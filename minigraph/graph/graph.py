@@ -2,27 +2,62 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from minigraph.base import MXNetError
 from minigraph.graph.node import Entry, Node, Origin, ancestors
+from minigraph.graph.op import Variable
 
 Rule = Callable[[Node], Sequence[Entry] | None]
 
 
 @dataclass(frozen=True)
 class Graph:
-    """`updates` and `gradients` are keyed by the index of the input that they belong to."""
+    """The three mappings are keyed by the number of the input that their entries belong to."""
 
     nodes: Sequence[Node]
     outputs: Sequence[Entry]
     updates: Mapping[int, Entry] = field(default_factory=dict)
     gradients: Mapping[int, Entry] = field(default_factory=dict)
+    backward_updates: Mapping[int, Entry] = field(default_factory=dict)
+    batch: int | None = None  # the number of the input that holds the samples
 
     @property
     def roots(self) -> list[Entry]:
-        return [*self.outputs, *self.updates.values(), *self.gradients.values()]
+        later = (*self.gradients.values(), *self.backward_updates.values())
+        return [*self.outputs, *self.updates.values(), *later]
+
+    @property
+    def is_pure(self) -> bool:
+        return all(node.op.pure or node.is_variable for node in self.nodes)
+
+    def structure(self) -> Hashable:
+        """A value that is equal for two graphs exactly if their nodes, names and specs are."""
+        numbers = {entry: n for n, entry in enumerate(e for x in self.nodes for e in x.entries)}
+        nodes = []
+        for node in self.nodes:
+            # Floats are spelled out as well, because 0.0 equals -0.0.
+            floats = repr([x for x in vars(node.op).values() if type(x) in (float, tuple)])
+            nodes.append(
+                (node.op, floats, node.origins, *node.specs, *map(numbers.get, node.inputs))
+            )
+        return *nodes, (*map(numbers.get, self.roots),), (*self.updates,), self.batch
+
+    def __str__(self) -> str:
+        """A line for each node. Values are numbered in order, and variables keep their names."""
+        names: dict[Entry, str] = {}
+        lines, numbers = [], itertools.count()
+        for node in self.nodes:
+            names |= {
+                e: node.name if node.is_variable else f"%{next(numbers)}" for e in node.entries
+            }
+            if not node.is_variable:
+                results = ", ".join(f"{names[entry]}: {entry.spec}" for entry in node.entries)
+                inputs = ", ".join(names[entry] for entry in node.inputs)
+                lines.append(f"  {results} = {node.op.name}({inputs})  # {node.name}")
+        return "\n".join([*lines, f"  return {', '.join(names[entry] for entry in self.roots)}"])
 
     def forward_nodes(self) -> set[Node]:
         return self.needed_by([*self.outputs, *self.updates.values()])
@@ -34,12 +69,10 @@ class Graph:
                 needed.update([entry.node for entry in node.inputs])
         return needed
 
-    def data(self) -> Entry | None:
-        """The input most likely to be the batch: where first inputs lead from the first output."""
-        node = self.outputs[0].node
-        while node.inputs:
-            node = node.inputs[0].node
-        return Entry(node) if node.is_variable else None
+    def inputs(self) -> dict[int | None, Entry]:
+        """The inputs that it reads, by their numbers."""
+        variables = ((node, node.op) for node in self.nodes if isinstance(node.op, Variable))
+        return {op.index: Entry(node) for node, op in variables if op.role == "input"}
 
     def readers(self) -> dict[Entry, list[Node]]:
         readers: dict[Entry, list[Node]] = {}
@@ -50,15 +83,11 @@ class Graph:
 
     def moved(self, nodes: Sequence[Node], move: Callable[[Entry], Entry]) -> Graph:
         """A graph of those `nodes` that are needed once `move` has been applied to the roots."""
-        graph = Graph(
-            nodes,
-            [move(entry) for entry in self.outputs],
-            {index: move(entry) for index, entry in self.updates.items()},
-            {index: move(entry) for index, entry in self.gradients.items()},
-        )
+        keyed = self.updates, self.gradients, self.backward_updates
+        roots = [{number: move(entry) for number, entry in each.items()} for each in keyed]
+        graph = Graph(nodes, [*map(move, self.outputs)], roots[0], roots[1], roots[2], self.batch)
         live = graph.needed_by(graph.roots)
-        kept = [node for node in nodes if node in live]
-        return Graph(kept, graph.outputs, graph.updates, graph.gradients)
+        return replace(graph, nodes=[node for node in nodes if node in live])
 
     def substitute(self, changes: Mapping[Node, tuple[Node, Sequence[Entry]]]) -> Graph:
         """Put new nodes in old ones' places. From there on, the outputs of each stand for the

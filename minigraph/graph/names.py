@@ -15,6 +15,11 @@ def is_label(name: str) -> bool:
     return name.endswith("label")
 
 
+def is_parameter(name: str) -> bool:
+    """Whether a variable or an operator's input is named as anything but the samples would be."""
+    return name.endswith(("weight", "bias", "gamma", "beta", "moving_mean", "moving_var", "label"))
+
+
 def name_some(names: Sequence[str]) -> str:
     more = f" and {len(names) - 6} more" if len(names) > 6 else ""
     return ", ".join(map(repr, names[:6])) + more

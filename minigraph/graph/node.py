@@ -6,10 +6,11 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from minigraph.base import DType
-from minigraph.graph.op import Op, Variable
+from minigraph.graph.op import Op, Primitive, Variable
 from minigraph.graph.spec import Shape, TensorSpec
 
 _NO_ATTRS: Mapping[str, str] = {}
+_DEFAULT_HOOKS = Primitive()
 
 
 class Origin(NamedTuple):
@@ -60,6 +61,10 @@ class Node:
     @property
     def name(self) -> str:
         return "+".join(origin.label for origin in self.origins)
+
+    @property
+    def hooks(self) -> Primitive:
+        return self.op if isinstance(self.op, Primitive) else _DEFAULT_HOOKS
 
     @property
     def is_variable(self) -> bool:

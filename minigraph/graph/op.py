@@ -1,4 +1,4 @@
-"""The operator contract: one class for each rule, under its MXNet name, and `Op`, which has all."""
+"""The operator contract. Each rule is a class under its MXNet name, and `Op` has them all."""
 
 from __future__ import annotations
 
@@ -168,12 +168,6 @@ class Op(
     variadic: ClassVar[bool] = False
     # Whether equal inputs give equal outputs, so that duplicates may be merged.
     pure: ClassVar[bool] = True
-    # Whether it only prepares weights, so that its result is worth keeping between calls.
-    prepares: ClassVar[bool] = False
-    # Whether running it again in the backward pass costs about as little as reading its result.
-    is_cheap: ClassVar[bool] = False
-    # Whether it treats each item along its first input's first axis apart from the others.
-    is_per_sample: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         cls.name = cls.__dict__.get("name", cls.__name__)
@@ -197,31 +191,6 @@ class Op(
         """Attributes for the variable that is made when the input `name` is left out."""
         return {}
 
-    def channels_last_form(
-        self, inputs: Sequence[Entry], results: Sequence[TensorSpec]
-    ) -> tuple[Op, Sequence[Entry]] | None:
-        """The same operator for inputs and outputs whose axis 1 has moved to the end, if there is
-        one, and the inputs to move so."""
-        return None
-
-    def sliced(self, inputs: Sequence[Entry], split: Sequence[bool], slicing: Slices) -> Op | None:
-        """The same operator for a slice of the batch, if samples do not affect each other.
-
-        The inputs marked in `split` hold samples, and the others serve them all.
-        """
-        return self if self.is_per_sample and split[0] and not any(split[1:]) else None
-
-    def scale_and_shift(self, inputs: Sequence[Entry]) -> tuple[Entry, Entry] | None:
-        """If it is first input * scale + shift, and neither depends on that input: those two."""
-        return None
-
-    def needs_output(self, position: int) -> bool:
-        """Whether its kernel must have memory for an output even if nobody reads it."""
-        return False
-
-    def check_label(self, label: Array, inputs: Sequence[TensorSpec]) -> None:
-        """Refuse values of a bound input named label that backward could make no sense of."""
-
     def count_outputs(self) -> int:
         return len(self.output_names()) + len(self.mutates())
 
@@ -242,6 +211,41 @@ class Op(
         if len(specs) != len(unknown):
             raise MXNetError(f"the rules of {self.name} do not give every output a shape and type")
         return specs
+
+
+class Primitive(Op):
+    """One of the engine's own operators, with the hooks through which the passes optimise it.
+
+    Users' operators need none of these. The passes give them the defaults, which are always safe.
+    """
+
+    # Whether it only prepares weights, so that its result is worth keeping between calls.
+    prepares: ClassVar[bool] = False
+    # Whether running it again in the backward pass costs about as little as reading its result.
+    is_cheap: ClassVar[bool] = False
+    # Whether each sample of its first input affects only that sample's results.
+    is_per_sample: ClassVar[bool] = False
+
+    def channels_last_form(
+        self, inputs: Sequence[Entry], results: Sequence[TensorSpec]
+    ) -> tuple[Op, Sequence[Entry]] | None:
+        """The same operator for tensors whose axis 1 has moved to the end, and its inputs."""
+        return None
+
+    def sliced(self, inputs: Sequence[Entry], split: Sequence[bool], slicing: Slices) -> Op | None:
+        """The same operator for a slice of the batch. The inputs marked in `split` hold samples."""
+        return self if self.is_per_sample and split[0] and not any(split[1:]) else None
+
+    def scale_and_shift(self, inputs: Sequence[Entry]) -> tuple[Entry, Entry] | None:
+        """If its result is its first input * scale + shift, those two."""
+        return None
+
+    def needs_output(self, position: int) -> bool:
+        """Whether its kernel must have memory for an output even if nobody reads it."""
+        return False
+
+    def check_label(self, label: Array, inputs: Sequence[TensorSpec]) -> None:
+        """Refuse values of a bound input named label that backward could make no sense of."""
 
 
 @dataclass(frozen=True)

@@ -125,10 +125,10 @@ class CustomForward(Op):
         values = [*heads[:shown], *inputs[:count], *outputs[:shown]]
         numbers = list(range(len(values)))
         needed = prop.declare_backward_dependency(*_three_ways(numbers, shown, count))
-        specs = [TensorSpec(entry.shape, entry.dtype) for entry in inputs[:count]]
+        specs = [TensorSpec(entry.shape, entry.dtype) for entry in inputs]
         backward = CustomBackward(self, tuple(needed))
         gradients = apply_all(backward, [*(values[n] for n in needed), *outputs[shown:]], specs)
-        return [*gradients, *[None] * (len(inputs) - count)]
+        return [*gradients[:count], *[None] * (len(inputs) - count)]
 
 
 class CustomLoss(CustomForward):
@@ -146,19 +146,26 @@ class CustomBackward(Op):
     def output_names(self) -> Sequence[str]:
         return list(self.forward.custom.prop.list_arguments())
 
+    def mutates(self) -> Mapping[int, int]:
+        """It may write its states, as a centre loss does. They are its last inputs."""
+        first, states = len(self.output_names()), range(len(self.forward.custom.mutates()))
+        return {len(self.needed) + number: first + number for number in states}
+
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
-        count, shown = len(outputs), len(self.forward.custom.output_names())
+        count, shown = len(self.output_names()), len(self.forward.custom.output_names())
+        for state, output in zip(inputs[len(self.needed) :], outputs[count:], strict=True):
+            output.array[...] = state
         given = dict(zip(self.needed, inputs, strict=False))
         values = [from_numpy(given.get(n, np.zeros(0, "f4"))) for n in range(count + 2 * shown)]
         out_grad, in_data, out_data = _three_ways(values, shown, count)
-        in_grad, requests = _results(outputs)
+        in_grad, requests = _results(outputs[:count])
         self.forward.kernel.backward(
             req=requests,
             out_grad=out_grad,
             in_data=in_data,
             out_data=out_data,
             in_grad=in_grad,
-            aux=[from_numpy(array) for array in inputs[len(self.needed) :]],
+            aux=[from_numpy(output.array) for output in outputs[count:]],
         )
 
 

@@ -43,7 +43,7 @@ def keep_checkpoints(graph: Graph) -> Graph:
     costs = _Costs(
         [sum(e.spec.nbytes for e in node.entries if e in saved) for node in steps],
         live_bytes(passed_on, len(steps)),
-        [0 if node.op.prepares else 2 * node.specs[0].nbytes for node in steps],
+        [0 if node.hooks.prepares else 2 * node.specs[0].nbytes for node in steps],
     )
     cuts: list[int] = []
     budget = float(sum(costs.saved) + max(costs.working))
@@ -53,7 +53,7 @@ def keep_checkpoints(graph: Graph) -> Graph:
     def is_dropped(entry: Entry, at: int) -> bool:
         segment = bisect.bisect_left(cuts, at)
         inside = segment < len(cuts) and last_reads.get(entry, at) <= cuts[segment]
-        return inside and entry not in kept and can_repeat(entry.node, graph)
+        return inside and entry not in kept and can_repeat(entry.node)
 
     return repeat(graph, {entry for entry, at in made if is_dropped(entry, at)})
 

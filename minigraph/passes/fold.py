@@ -26,7 +26,7 @@ def fold_into_weights(graph: Graph) -> Graph:
             return None
         if source.specs[0].dtype == FLOAT16:  # scaled weights would be rounded, and could overflow
             return None
-        terms = node.op.scale_and_shift(node.inputs)
+        terms = node.hooks.scale_and_shift(node.inputs)
         data, weight, *bias = source.inputs
         filters, *rest = weight.shape
         if terms is None or any(x.shape[-1:] != (filters,) or x.spec.size > filters for x in terms):

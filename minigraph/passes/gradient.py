@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from minigraph.base import MXNetError
 from minigraph.families.map import elementwise, full
@@ -18,11 +19,7 @@ def differentiate(graph: Graph, wanted: Mapping[int, TensorSpec], head_count: in
 
     The first `head_count` outputs get a head gradient, which stays only if something reads it.
     """
-    sources = {
-        node.op.index: node
-        for node in graph.nodes
-        if isinstance(node.op, Variable) and node.op.role == "input" and node.op.index in wanted
-    }
+    sources = {number: entry.node for number, entry in graph.inputs().items() if number in wanted}
     dependent = set(sources.values())
     for node in graph.nodes:
         if any(entry.node in dependent for entry in node.inputs):
@@ -50,7 +47,15 @@ def differentiate(graph: Graph, wanted: Mapping[int, TensorSpec], head_count: in
             total = apply(CastStorage(spec.stype), total)
         sums.emit(total, _backward(source) if source else ())
         gradients[number] = total
-    result = Graph(sums.order, graph.outputs, graph.updates, gradients)
+    # A node of the backward pass that mutates a state's next value has the last word on that state.
+    states = {entry: number for number, entry in graph.updates.items()}
+    backward_updates = {
+        states[node.inputs[position]]: Entry(node, output)
+        for node in sums.order[len(graph.nodes) :]
+        for position, output in node.op.mutates().items()
+        if node.inputs[position] in states
+    }
+    result = replace(graph, gradients=gradients, backward_updates=backward_updates)
     return result.moved(sums.order, lambda entry: entry)
 
 

@@ -24,7 +24,7 @@ def choose_layout(graph: Graph) -> Graph:
             return [permute(node.inputs[0], node.op.axes)] if follows else None
         if node in made or not _gains(node):
             return None
-        moved = node.op.channels_last_form(node.inputs, node.specs)
+        moved = node.hooks.channels_last_form(node.inputs, node.specs)
         if moved is None:
             return None
         op, inputs = moved

@@ -7,7 +7,6 @@ from collections.abc import Container
 from minigraph.families.map import Map
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
-from minigraph.graph.op import Variable
 
 _LONGEST_CHAIN = 4  # of cheap operators between a kept value and one that is worked out from it
 _SMALL = 16  # an operand so many times smaller than the result costs nothing to keep
@@ -19,17 +18,8 @@ def saved_values(graph: Graph, forward: Container[Node]) -> set[Entry]:
     return {entry for entry in read if entry.node in forward or entry.node.is_variable}
 
 
-def can_repeat(node: Node, graph: Graph) -> bool:
-    """Not if it reads a state, which has its next value by then."""
-    sources = (entry.owner.node.op for entry in node.inputs)
-    return (
-        node.op.pure
-        and all(spec.stype == "default" for spec in node.specs)
-        and not any(
-            isinstance(op, Variable) and op.role == "input" and op.index in graph.updates
-            for op in sources
-        )
-    )
+def can_repeat(node: Node) -> bool:
+    return node.op.pure and all(spec.stype == "default" for spec in node.specs)
 
 
 def recompute_cheap(graph: Graph) -> Graph:
@@ -39,7 +29,7 @@ def recompute_cheap(graph: Graph) -> Graph:
     distances = dict.fromkeys(saved, 0)  # from what is kept
     for node in graph.nodes:
         result = Entry(node)
-        if node in forward and node.op.is_cheap and result not in roots and can_repeat(node, graph):
+        if node in forward and node.hooks.is_cheap and result not in roots and can_repeat(node):
             large = [e.owner for e in node.inputs if e.spec.size * _SMALL > result.spec.size]
             distance = 1 + max([distances.get(e, _LONGEST_CHAIN) for e in large], default=0)
             if distance <= _LONGEST_CHAIN and not result.spec.is_vector:

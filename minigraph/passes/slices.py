@@ -7,6 +7,7 @@ The nodes that treat samples apart become the body of a loop, from a `TakeSlice`
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from minigraph.families.contraction import Contraction
 from minigraph.families.copy import JoinSlices, Piece, Region, TakeSlice
@@ -20,7 +21,7 @@ _HEAVY = 4
 
 def slice_batch(graph: Graph, slice_bytes: int) -> Graph:
     """The largest value of a slice takes about `slice_bytes`, or one sample's if that is more."""
-    data = graph.data()
+    data = graph.inputs().get(graph.batch)
     if data is None or not data.shape or data.shape[0] < 2 or data.spec.stype != "default":
         return graph
     if graph.updates:  # a later slice must not see a state's next value
@@ -42,7 +43,7 @@ def slice_batch(graph: Graph, slice_bytes: int) -> Graph:
     loop = [Node(take, [data], data.node.origins, [spec])]
     parts = {data: Entry(loop[0])}
     for node in body:
-        op = node.op.sliced(node.inputs, [entry in parts for entry in node.inputs], slicing)
+        op = node.hooks.sliced(node.inputs, [entry in parts for entry in node.inputs], slicing)
         assert op is not None
         specs = [spec._replace(shape=slicing.shape(spec.shape)) for spec in node.specs]
         loop.append(Node(op, [parts.get(e, e) for e in node.inputs], node.origins, specs))
@@ -53,8 +54,7 @@ def slice_batch(graph: Graph, slice_bytes: int) -> Graph:
         loop.append(Node(join, [parts[entry]], entry.node.origins, [entry.spec]))
         changes[loop[-1]] = loop[-1], [entry]
     before = [node for node in graph.nodes if node not in body and node not in later]
-    reordered = Graph([*before, *loop, *later], graph.outputs, graph.updates)
-    return reordered.substitute(changes)
+    return replace(graph, nodes=[*before, *loop, *later]).substitute(changes)
 
 
 def _divide(graph: Graph, data: Entry) -> tuple[dict[Node, None], dict[Node, None]]:
@@ -78,7 +78,7 @@ def _can_slice(node: Node, split: Sequence[bool], slicing: Slices) -> bool:
         all(spec.shape and spec.shape[0] % slicing.batch == 0 for spec in node.specs)
         and all(spec.stype == "default" for spec in node.specs)
         and weights <= _HEAVY * (sum(sizes) - weights + node.specs[0].nbytes)
-        and node.op.sliced(node.inputs, split, slicing) is not None
+        and node.hooks.sliced(node.inputs, split, slicing) is not None
     )
 
 

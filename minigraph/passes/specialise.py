@@ -1,8 +1,9 @@
-"""Replace operators by their definitions for training or for inference."""
+"""Replace operators by their definitions: before the gradient is taken, and after it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from minigraph.base import INT64, DType
 from minigraph.families.map import elementwise
@@ -37,11 +38,15 @@ class _Mode:
         )
 
 
-def specialise(graph: Graph, training: bool) -> Graph:
+def expand(graph: Graph, training: bool) -> Graph:
     graph = graph.rewrite(_Mode(training).expand)
     changed = {
         number: entry
         for number, entry in graph.updates.items()
         if entry.node.op != Variable("input", number)
     }
-    return Graph(graph.nodes, graph.outputs, changed)
+    return replace(graph, updates=changed)
+
+
+def lower(graph: Graph) -> Graph:
+    return graph.rewrite(lambda node: node.op.lower(node.inputs))

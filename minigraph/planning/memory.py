@@ -6,11 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from minigraph.families.copy import JoinSlices
-from minigraph.families.fused import FusedContraction
-from minigraph.graph.liveness import Block, live_bytes
+from minigraph.graph.liveness import Block
 from minigraph.graph.node import Entry, Node
 from minigraph.planning.offsets import assign_offsets
-from minigraph.planning.plan import MemoryPlan, Phase, PlannedStep, PlannedTensor
 from minigraph.planning.schedule import Schedule
 
 ALIGNMENT = 64  # a cache line, and the widest vector
@@ -21,6 +19,7 @@ _HOME_WORDS = {
     "key": "the random key",
     "output": "an output",
     "gradient": "a bound gradient",
+    "state": "a bound array",
     "prepared": "kept between calls",
     "sparse": "sparse",
 }
@@ -52,7 +51,7 @@ def plan_memory(schedule: Schedule, inplace: bool, reuse: bool) -> Allocation:
         taken: set[Entry] = set()
         for result in node.entries:
             if result not in last_reads and result not in schedule.homes:
-                if not node.op.needs_output(result.position):
+                if not node.hooks.needs_output(result.position):
                     continue
                 last_reads[result] = at
             for source in _candidates(result, pairs):
@@ -67,7 +66,7 @@ def plan_memory(schedule: Schedule, inplace: bool, reuse: bool) -> Allocation:
                     break
             if result not in block_of and result not in schedule.homes:
                 first = loop.start if isinstance(node.op, JoinSlices) else at
-                block_of[result] = Block(_aligned(result.spec.nbytes), first, last_reads[result])
+                block_of[result] = Block(aligned(result.spec.nbytes), first, last_reads[result])
                 blocks.append(block_of[result])
         if taken:
             refusals.pop(node, None)
@@ -84,7 +83,7 @@ def _read_by_every_slice(schedule: Schedule) -> set[Entry]:
     return {e.owner for node in body for e in node.inputs if e.owner.node not in inside}
 
 
-def _aligned(size: int) -> int:
+def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
@@ -110,64 +109,3 @@ def _obstacle(
     if last_reads[source] > at:
         return f"{schedule.steps[last_reads[source]].name!r} reads its input later"
     return None
-
-
-def describe_plan(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
-    """The public account of an allocation."""
-    final = max(len(schedule.steps) - 1, 0)
-    numbers: dict[Entry, int] = {}
-    tensors: list[PlannedTensor] = []
-    final_steps = {e.name: at for at, node in enumerate(schedule.steps) for e in node.entries}
-
-    def number(entry: Entry, at: int) -> int:
-        if entry not in numbers:
-            numbers[entry] = len(tensors)
-            offset = allocation.offsets.get(entry)
-            if entry in schedule.homes:
-                home, first, last = str(schedule.homes[entry].role), 0, final
-            else:
-                home = "unread" if offset is None else "arena"
-                first = schedule.loop.start if isinstance(entry.node.op, JoinSlices) else at
-                last = allocation.last_reads.get(entry, at)
-            size = entry.spec.nbytes if entry.spec.stype == "default" else 0
-            # A node may take several steps. Only its last result has the plain name.
-            name = (
-                entry.name
-                if final_steps.get(entry.name, at) == at or entry.node.is_variable
-                else f"{entry.name}.{at}"
-            )
-            tensors.append(PlannedTensor(name, *entry.spec, home, offset, size, first, last))
-        return numbers[entry]
-
-    phases: list[tuple[Phase, range]] = [
-        ("prologue", schedule.prologue),
-        ("forward", schedule.forward),
-        ("update", schedule.updates),
-        ("backward", schedule.backward),
-    ]
-    steps, slicing = [], schedule.slicing
-    for phase, at in ((phase, at) for phase, span in phases for at in span):
-        node = schedule.steps[at]
-        reads = tuple(number(entry.owner, at) for entry in node.inputs)
-        writes = tuple(number(entry, at) for entry in node.entries)
-        overwrites = tuple(
-            (numbers[allocation.overwritten[entry]], numbers[entry])
-            for entry in node.entries
-            if entry in allocation.overwritten
-        )
-        names, why = tuple(origin.label for origin in node.origins), allocation.refusals.get(node)
-        # An epilogue takes the place of the sums, unless backward needs those stored as well.
-        absorbed = names[1:] if isinstance(node.op, FusedContraction) else ()
-        if absorbed and len(writes) > 1 + len(overwrites):
-            reader = schedule.steps[max(allocation.last_reads.get(e, at) for e in node.entries)]
-            absorbed, why = (), f"{reader.name!r} reads its input later"
-        runs = len(slicing.starts()) if slicing and at in schedule.loop else 1
-        steps.append(
-            PlannedStep(names, node.op.name, phase, reads, writes, overwrites, why, absorbed, runs)
-        )
-    live = live_bytes(allocation.blocks, final + 1)
-    apart = sum(_aligned(entry.spec.nbytes) for entry in allocation.offsets)
-    peak = max(live)
-    return MemoryPlan(
-        tuple(tensors), tuple(steps), allocation.arena_size, peak, live.index(peak), apart
-    )

@@ -16,7 +16,7 @@ def find_prologue(
 
     `bound` gives the role of each entry that lives outside the arena.
     """
-    data = graph.data()
+    batch = graph.inputs().get(graph.batch)
     weight_only: set[Node] = set()
     constant: set[Node] = set()
     wanted = []
@@ -24,13 +24,13 @@ def find_prologue(
         roles = {bound[entry] for entry in node.entries if entry in bound}
         sources = {entry.node for entry in node.inputs}
         if node.is_variable:
-            if roles == {"input"} and Entry(node) != data:
+            if roles == {"input"} and Entry(node) != batch:
                 weight_only.add(node)
         elif not roles and sources <= weight_only and _can_keep(node):
             weight_only.add(node)
             if sources <= constant:
                 constant.add(node)
-            if node.op.prepares:
+            if node.hooks.prepares:
                 wanted.append(Entry(node))
         else:  # worth keeping are constants, values for each channel, and weights
             weights = node.inputs[1:2] if isinstance(node.op, Contraction) else ()

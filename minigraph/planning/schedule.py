@@ -16,11 +16,11 @@ from minigraph.graph.op import Variable
 from minigraph.graph.spec import Slices
 from minigraph.planning.prologue import find_prologue
 
-Role = Literal["input", "head", "key", "output", "gradient", "prepared", "sparse"]
+Role = Literal["input", "head", "key", "output", "gradient", "state", "prepared", "sparse"]
 
 
 class Home(NamedTuple):
-    """A tensor outside the arena."""
+    """A tensor outside the arena. A "state" is an input that the backward pass writes."""
 
     role: Role
     number: int
@@ -38,6 +38,7 @@ class Schedule:
     loop: range  # the part of forward that runs for each slice of the batch
     homes: Mapping[Entry, Home]
     updated: Collection[int]  # the inputs that a forward pass writes
+    reread: Collection[int]  # those of them whose old values the outputs or the gradients need
     added: Collection[Entry]  # gradients that are added to their home
 
     @property
@@ -95,6 +96,8 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
         homes[source] = Home("gradient", number)
         if adds:
             added.add(source)
+    for number, entry in graph.backward_updates.items():
+        homes[copied(entry, backward)] = Home("state", number)
 
     roles = {entry: str(home.role) for entry, home in homes.items()}
     groups = find_prologue(graph, forward, roles) if hoist else []
@@ -108,6 +111,7 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
         if entry.spec.stype != "default" and entry not in homes:
             homes[entry] = Home("sparse", len(homes))
 
+    inputs, needed = graph.inputs(), graph.needed_by([*graph.outputs, *graph.gradients.values()])
     end = len(forward) + len(updates)
     bounds = itertools.accumulate(map(len, groups), initial=0)
     ends = [
@@ -122,6 +126,7 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
         range(ends[0], ends[-1] + 1) if ends else range(0),
         homes,
         set(graph.updates),
+        {number for number in graph.updates if number in inputs and inputs[number].node in needed},
         added,
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +18,13 @@ from minigraph.graph.infer import infer_shapes, infer_types
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Variable
 from minigraph.graph.spec import TensorSpec
-from minigraph.passes.specialise import KEY_SPEC
-from minigraph.runtime import keys
+from minigraph.passes.constants import lift_constants
+from minigraph.passes.specialise import expand, lower
 from minigraph.runtime.backend import Backend, allocate, backend_for
+from minigraph.runtime.cache import program_for
+from minigraph.runtime.call import Arena, Call
 from minigraph.runtime.context import Context
 from minigraph.runtime.options import BindOptions, Precision, default_precision
-from minigraph.runtime.program import ARENA_SLOT, Program
 from minigraph.runtime.tensor import SparseTensor, Tensor
 
 
@@ -31,16 +33,26 @@ def one_call_options(precision: Precision) -> BindOptions:
     return BindOptions(disable=("folding", "slices"), precision=precision)
 
 
-class _Call:
+class _Prepared:
+    """An operator's program for some specs. Its floats are inputs, so it serves any values."""
+
     def __init__(
-        self, op: Op, specs: Sequence[TensorSpec], backend: Backend, precision: Precision
+        self,
+        op: Op,
+        specs: Sequence[TensorSpec],
+        ctx: Context,
+        backend: Backend,
+        precision: Precision,
     ) -> None:
-        graph = one_node_graph(op, specs)
+        graph = lower(expand(one_node_graph(op, specs), training=False))
+        graph, values = lift_constants(graph, len(specs))
         self.results = [entry.spec for entry in graph.outputs]
-        self.program = Program(graph, backend, one_call_options(precision))
-        self.run = self.program.code.runner(range(len(self.program.steps)))
-        steps = self.program.steps
-        self.is_one_map = len(steps) == 1 and isinstance(steps[0].node.op, Map)
+        self.program = program = program_for(graph, backend, one_call_options(precision))
+        self.runners = program.new_runners(program.code.runner)
+        self.constants = [allocate(ctx, TensorSpec((), value.dtype)) for value in values]
+        for tensor, value in zip(self.constants, values, strict=True):
+            tensor.write(value)
+        self.is_one_map = len(program.steps) == 1 and isinstance(program.steps[0].node.op, Map)
 
     def can_write(self, target: Tensor, spec: TensorSpec, inputs: Sequence[Tensor]) -> bool:
         """Whether a result may go straight into `target`, which may be one of the inputs."""
@@ -52,11 +64,9 @@ class _Call:
 
 
 @functools.lru_cache(maxsize=2048)
-def _prepare(
-    op: Op, spelling: str, specs: tuple[TensorSpec, ...], backend: Backend, precision: Precision
-) -> _Call:
+def _prepare(spelling: str, *arguments: Any) -> _Prepared:
     """`spelling` tells apart parameters that compare equal, as 0.0 and -0.0 do."""
-    return _Call(op, specs, backend, precision)
+    return _Prepared(*arguments)
 
 
 def invoke(
@@ -64,29 +74,15 @@ def invoke(
 ) -> list[Tensor]:
     """Return the outputs. They are the `targets` where those fit; the caller copies the others."""
     specs = tuple([tensor.spec for tensor in inputs])
-    call = _prepare(op, repr(op), specs, backend_for(ctx), default_precision())
+    prepared = _prepare(repr(op), op, specs, ctx, backend_for(ctx), default_precision())
     outputs = [
         targets[number]
-        if number < len(targets) and call.can_write(targets[number], spec, inputs)
+        if number < len(targets) and prepared.can_write(targets[number], spec, inputs)
         else allocate(ctx, spec)
-        for number, spec in enumerate(call.results)
+        for number, spec in enumerate(prepared.results)
     ]
-    program = call.program
-    frame = program.new_frame(ctx)
-    if program.allocation.arena_size:
-        frame.fill(ARENA_SLOT, allocate(ctx, program.arena_spec))
-    for (role, number), slot in program.slots.items():
-        if role == "input":
-            frame.fill(slot, inputs[number])
-        elif role == "output":
-            frame.fill(slot, outputs[number])
-            outputs[number].storage.version += 1
-        elif role == "key":
-            frame.fill(slot, allocate(ctx, KEY_SPEC))
-            frame.tensors[slot].write(keys.next_key())
-    for number in program.schedule.updated:
-        inputs[number].storage.version += 1
-    call.run(frame)
+    bound = {"input": [*inputs, *prepared.constants], "output": outputs}
+    Call(prepared.program, prepared.runners, Arena(ctx), bound).forward()
     return outputs
 
 
@@ -106,8 +102,8 @@ def copy_tensor(source: Tensor, target: Tensor) -> None:
             invoke(Cast(dtype), [result], ctx, [target])
     else:
         moved = target if source.spec.dtype == dtype else allocate(ctx, source.spec)
-        moved.storage.version += 1
         moved.storage.receive(moved.offset, source)
+        moved.storage.version += 1
         copy_tensor(moved, target)
 
 

@@ -38,6 +38,7 @@ class BindOptions:
     recompute: Recompute = "cheap"  # what backward works out again, in place of keeping it
     poison: bool = False  # fill dead memory with NaN, and test each in-place step
     check_nan: bool = False  # stop at the first node that makes a NaN or an infinity
+    print_passes: bool = False  # print the graph after each pass
     disable: Collection[str] = ()  # lesser optimisations to leave out
     # "fast" lets a GPU round the factors of float32 contractions to TF32
     precision: Precision = field(default_factory=default_precision)

@@ -1,8 +1,9 @@
-"""The passes, in their order."""
+"""The graph-to-graph passes, in their order."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from minigraph.graph.graph import Graph
@@ -15,44 +16,56 @@ from minigraph.passes.layout import choose_layout
 from minigraph.passes.recompute import recompute_cheap
 from minigraph.passes.simplify import merge_duplicates
 from minigraph.passes.slices import slice_batch
-from minigraph.passes.specialise import specialise
-from minigraph.runtime.backend import Backend
+from minigraph.passes.specialise import expand, lower
+from minigraph.runtime.backend import Backend, Pass
 from minigraph.runtime.options import BindOptions
 
 
 class Backward(NamedTuple):
-    """The gradients to compute, by the number of their input."""
+    """The gradients that are wanted, by the number of their input."""
 
-    specs: Mapping[int, TensorSpec]
-    added: Collection[int]
-    head_count: int
+    specs: tuple[tuple[int, TensorSpec], ...]
+    added: frozenset[int]  # those with grad_req 'add'
+    head_count: int  # later outputs are only watched
 
 
 def optimise(
     graph: Graph, backend: Backend, options: BindOptions, training: bool, backward: Backward | None
 ) -> Graph:
-    allows = options._allows
-    graph = specialise(graph, training)
-    if allows("layout"):
-        graph = choose_layout(graph)
+    if options.print_passes:
+        print(f"The graph:\n{graph}")
+    for each in _passes(backend, options, training, backward):
+        before, graph = graph, each(graph)
+        if options.print_passes:
+            name, is_same = getattr(each, "func", each).__name__, str(graph) == str(before)
+            print(f"After {name}:" + (" no change" if is_same else f"\n{graph}"))
+    return graph
+
+
+def _passes(
+    backend: Backend, options: BindOptions, training: bool, backward: Backward | None
+) -> Iterator[Pass]:
+    yield partial(expand, training=training)
+    if options._allows("layout"):
+        yield choose_layout
     if backward:
-        graph = differentiate(graph, backward.specs, backward.head_count)
-    if not backward and allows("folding"):
-        graph = fold_into_weights(graph)
-    if not backward and backend.slice_bytes and allows("slices"):
-        graph = graph.rewrite(lambda node: node.op.lower(node.inputs))
-        graph = slice_batch(graph, backend.slice_bytes)
-    graph = graph.rewrite(lambda node: node.op.lower(node.inputs) or backend.lower(node, options))
-    graph = merge_duplicates(graph)
-
+        yield partial(differentiate, wanted=dict(backward.specs), head_count=backward.head_count)
+    if not backward and options._allows("folding"):
+        yield fold_into_weights
+    yield lower
+    if not backward and backend.slice_bytes and options._allows("slices"):
+        yield partial(slice_batch, slice_bytes=backend.slice_bytes)
+    yield partial(choose_kernels, backend=backend, options=options)
+    yield merge_duplicates
     if backward and options.recompute != "none":
-        graph = recompute_cheap(graph)
+        yield recompute_cheap
     if backward and options.recompute == "all":
-        graph = keep_checkpoints(graph)
-
+        yield keep_checkpoints
     # A fused kernel could not say which of its nodes made a NaN.
     if options.fusion and not options.check_nan:
-        graph = fuse(graph)
-        for late_pass in backend.late_passes(options):
-            graph = late_pass(graph)
-    return graph
+        yield fuse
+        yield from backend.late_passes(options)
+
+
+def choose_kernels(graph: Graph, backend: Backend, options: BindOptions) -> Graph:
+    return graph.rewrite(lambda node: node.op.lower(node.inputs) or backend.lower(node, options))

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from minigraph.base import UINT8
 from minigraph.families.copy import JoinSlices, TakeSlice
@@ -15,27 +17,55 @@ from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Req
 from minigraph.graph.spec import TensorSpec
-from minigraph.planning.memory import describe_plan, plan_memory
-from minigraph.planning.plan import MemoryPlan
+from minigraph.planning.memory import plan_memory
 from minigraph.planning.schedule import Home, Schedule, schedule
 from minigraph.runtime.backend import Backend, Frame, Operand, Runner, Step, allocate
 from minigraph.runtime.context import Context
 from minigraph.runtime.options import BindOptions
 from minigraph.runtime.pipeline import Backward, optimise
+from minigraph.runtime.tensor import Tensor
 
 ARENA_SLOT = 0
+# A call's tensors, by their role and then their number.
+Bound = Mapping[str, Sequence[Tensor] | Mapping[int, Tensor]]
+
+
+class Runners(NamedTuple):
+    """A program's phases. Each part of the prologue comes with its span of `Program.watched`."""
+
+    preparations: Sequence[tuple[Runner, slice]]
+    forward: Runner
+    replay: Runner  # forward, but the states keep their values
+    backward: Runner
+
+
+_pauses: list[None] = []  # one for each thread that has switched the garbage collector off
+
+
+def _resume_collector() -> None:
+    """A forked child has none of the threads that would switch it on again."""
+    if _pauses:
+        _pauses.clear()
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_resume_collector)
 
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
     """Passes make many small objects, and searching them for cycles doubles a large bind's time."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():
+        yield
+        return
+    _pauses.append(None)
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
+        del _pauses[-1:]
 
 
 class Program:
@@ -74,17 +104,45 @@ class Program:
         self.code = backend.compile(self.steps)
         self._warn_of_fallbacks()
 
-    @functools.cached_property
-    def memory_plan(self) -> MemoryPlan:
-        return describe_plan(self.schedule, self.allocation)
+        # Slots that a call must know: those that each pass writes, the inputs that each part of the
+        # prologue reads, and the states whose old values backward needs.
+        self._by_role: dict[str, list[tuple[Home, int]]] = {}
+        for home, slot in self.slots.items():
+            self._by_role.setdefault(home.role, []).append((home, slot))
+        inputs = {home.number: slot for home, slot in self.homes("input")}
+        self.key_slot = self.slots.get(Home("key", 0), -1)
+        self.written = [slot for _, slot in self.homes("output")]
+        self.written += [inputs[number] for number in self.schedule.updated]
+        self.written_backward = [
+            slot for _, slot in (*self.homes("gradient"), *self.homes("state"))
+        ]
+        self.reread = [inputs[number] for number in self.schedule.reread if backward]
+        self.watched: list[int] = []
+        self._watched_spans, bound = [], set(inputs.values())
+        for span in self.schedule.preparations:
+            first = len(self.watched)
+            self.watched += {x.slot for at in span for x in self.steps[at].inputs} & bound
+            self._watched_spans.append(slice(first, len(self.watched)))
 
-    def new_frame(self, ctx: Context) -> Frame:
-        """A frame with the program's private tensors in it, all but the arena."""
+    def new_frame(self, ctx: Context, bound: Bound | None = None) -> Frame:
+        """A frame with the `bound` tensors and the program's private ones, all but the arena."""
         frame = Frame(len(self.slots) + len(self._windows) + 1, self.backend.count_threads())
         for home, slot in self.slots.items():
-            if home.role in ("prepared", "sparse"):
+            if bound and home.role in bound:
+                frame.fill(slot, bound[home.role][home.number])
+            elif home.role in ("prepared", "sparse", "key"):
                 frame.fill(slot, allocate(ctx, self.specs[home]))
         return frame
+
+    def new_runners(self, straight: Callable[[range], Runner]) -> Runners:
+        """A GPU's runners keep graphs of the addresses that they meet, so executors share none."""
+        phases = self.schedule
+        return Runners(
+            [*zip(map(straight, phases.preparations), self._watched_spans, strict=True)],
+            self.runner(range(phases.forward.start, phases.updates.stop), straight),
+            self.runner(phases.forward, straight),
+            straight(phases.backward),
+        )
 
     def runner(self, span: range, straight: Callable[[range], Runner]) -> Runner:
         """Run some steps, with the loop if it is among them. `straight` runs steps once each."""
@@ -109,7 +167,7 @@ class Program:
         return run
 
     def homes(self, role: str) -> list[tuple[Home, int]]:
-        return [(home, slot) for home, slot in self.slots.items() if home.role == role]
+        return self._by_role.get(role, [])
 
     def _window(self, whole: Operand, part: Operand) -> Operand:
         slot = len(self.slots) + len(self._windows) + 1

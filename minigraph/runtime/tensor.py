@@ -17,8 +17,9 @@ from minigraph.runtime.context import Context
 class Storage:
     """A block of host memory. A device's back end overrides how one is read and written.
 
-    Every write moves `version`, which is how prepared weights learn that they are stale. Memory
-    that is `shared` with another library may change at any time.
+    Prepared weights learn that they are stale from `version`. It moves before each write, in case
+    that fails half way, and again after it, in case another thread has read meanwhile. Memory that
+    is `shared` with another library may change at any time.
     """
 
     __slots__ = ("address", "ctx", "host", "shared", "version")
@@ -58,7 +59,7 @@ class Storage:
         self.read(offset, spec)[...] = values
 
     def receive(self, offset: int, source: Tensor) -> None:
-        """Copy in a dense tensor from another device of the same kind."""
+        """Copy in a dense tensor from a device of the same kind."""
         self.write(offset, source.spec, source.read())
 
 
@@ -80,6 +81,7 @@ class Tensor:
     def write(self, values: ArrayLike) -> None:
         self.storage.version += 1
         self.storage.write(self.offset, self.spec, values)
+        self.storage.version += 1
 
     def view(self, spec: TensorSpec, offset: int = 0) -> Tensor:
         return Tensor(self.storage, spec, self.offset + offset)
@@ -111,8 +113,8 @@ class SparseTensor(Tensor):
     def replace(self, value: Array | SparseValue) -> None:
         converted = convert_storage(value, self.spec.stype)
         assert isinstance(converted, SparseValue)
-        self.storage.version += 1
         self.value = converted
+        self.storage.version += 1
 
     def view(self, spec: TensorSpec, offset: int = 0) -> Tensor:
         raise MXNetError(f"a {self.spec.stype} array has no views", "use tostype('default') first")

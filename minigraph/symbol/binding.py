@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from minigraph.base import MXNetError, as_dtype, require_choice, require_type, suggest
 from minigraph.graph.annotate import annotate
 from minigraph.graph.attributes import as_partial_shape
+from minigraph.graph.graph import Graph
 from minigraph.graph.infer import infer_shapes, infer_storage_types, infer_types
 from minigraph.graph.names import name_some, refuse_misspellings
 from minigraph.graph.node import Entry, Node
@@ -16,12 +17,7 @@ from minigraph.graph.spec import TensorSpec, as_storage_type, is_known
 from minigraph.ndarray.creation import zeros
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.runtime.context import Context, as_context, require_one_device, same_memory
-from minigraph.runtime.options import BindOptions
-from minigraph.symbol.executor import Executor
 from minigraph.symbol.inference import Inventory, names_of
-
-if TYPE_CHECKING:
-    from minigraph.symbol.symbol import Symbol
 
 Arrays = Sequence[NDArray | None] | Mapping[str, NDArray | None]
 Requests = str | Sequence[str] | Mapping[str, str]
@@ -36,16 +32,34 @@ def sole_context(ctx: Context, group2ctx: Mapping[str, Context] | None) -> Conte
     return ctx
 
 
+class BoundArrays(NamedTuple):
+    """A symbol's variables with their arrays, which have been checked against each other."""
+
+    inventory: Inventory
+    ctx: Context
+    arguments: dict[str, NDArray]
+    gradients: Mapping[str, NDArray]
+    requests: Mapping[str, str]
+    states: dict[str, NDArray]
+
+    def graph(self, outputs: Sequence[Entry]) -> Graph:
+        """The typed graph of some of the symbol's entries."""
+        nodes, arrays = self.inventory.nodes, {**self.arguments, **self.states}
+        specs = {name: array._tensor.spec for name, array in arrays.items()}
+        shapes = infer_shapes(nodes, {name: spec.shape for name, spec in specs.items()})
+        dtypes = infer_types(nodes, {name: spec.dtype for name, spec in specs.items()})
+        listed = (*self.inventory.arguments, *self.inventory.states)
+        return annotate(nodes, outputs, {node: specs[node.name] for node in listed}, shapes, dtypes)
+
+
 def bind(
-    symbol: Symbol,
+    inventory: Inventory,
     ctx: Context,
     args: Arrays,
     args_grad: Arrays | None,
     grad_req: Requests,
     aux_states: Arrays | None,
-    options: BindOptions | None,
-) -> Executor:
-    inventory = Inventory(symbol._outputs)
+) -> BoundArrays:
     _check_names(inventory)
     names = names_of(inventory.arguments)
     arguments = _required("args", args, names)
@@ -66,16 +80,7 @@ def bind(
             )
     requests = {name: requests[name] if name in gradients else "null" for name in names}
     _check_gradients(arrays, {name: gradients[name] for name in names if requests[name] != "null"})
-
-    specs = {name: array._tensor.spec for name, array in arrays.items()}
-    shapes = infer_shapes(inventory.nodes, {name: spec.shape for name, spec in specs.items()})
-    dtypes = infer_types(inventory.nodes, {name: spec.dtype for name, spec in specs.items()})
-    variables = {node: specs[node.name] for node in (*inventory.arguments, *inventory.states)}
-
-    def typed(outputs: Sequence[Entry]) -> Any:
-        return annotate(inventory.nodes, outputs, variables, shapes, dtypes)
-
-    return Executor(symbol, typed, ctx, arguments, gradients, requests, states, options)
+    return BoundArrays(inventory, ctx, arguments, gradients, requests, states)
 
 
 def infer_specs(
@@ -123,12 +128,12 @@ class Sharing(NamedTuple):
     """Where `simple_bind` may find arrays instead of making them."""
 
     names: Sequence[str]
-    executor: Executor | None
+    lent: Mapping[str, Mapping[str, NDArray | None]]  # another executor's, by role
     buffer: dict[str, NDArray] | None
 
     def provide(self, role: str, name: str, ctx: Context, spec: TensorSpec) -> NDArray:
-        if self.executor and (role == "aux" or name in self.names):
-            array: NDArray | None = getattr(self.executor, f"{role}_dict").get(name)
+        if self.lent and (role == "aux" or name in self.names):
+            array = self.lent[role].get(name)
             if array is not None:
                 return array
         key = f"grad of {name}" if role == "grad" else name
@@ -141,14 +146,12 @@ class Sharing(NamedTuple):
 
 
 def simple_bind(
-    symbol: Symbol,
     inventory: Inventory,
     ctx: Context,
     specs: Mapping[str, TensorSpec],
     grad_req: Requests,
     sharing: Sharing,
-    options: BindOptions | None,
-) -> Executor:
+) -> BoundArrays:
     requests = _requests(grad_req, names_of(inventory.arguments))
 
     def arrays(role: str, names: Sequence[str]) -> dict[str, NDArray]:
@@ -156,7 +159,7 @@ def simple_bind(
 
     arguments, states = arrays("arg", list(requests)), arrays("aux", names_of(inventory.states))
     gradients = arrays("grad", [name for name, request in requests.items() if request != "null"])
-    return bind(symbol, ctx, arguments, gradients, requests, states, options)
+    return bind(inventory, ctx, arguments, gradients, requests, states)
 
 
 def _check_names(inventory: Inventory) -> None:

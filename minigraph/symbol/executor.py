@@ -2,56 +2,51 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from minigraph.base import MXNetError, require_type, suggest
-from minigraph.graph.graph import Graph
+from minigraph.graph.attributes import as_partial_shape
+from minigraph.graph.infer import infer_shapes
 from minigraph.graph.names import refuse_misspellings
 from minigraph.graph.node import Entry
 from minigraph.graph.spec import Shape
+from minigraph.inspection.debug import describe_program
+from minigraph.inspection.describe import describe_plan
+from minigraph.inspection.plan import MemoryPlan
+from minigraph.inspection.profile import Profile, profile
 from minigraph.ndarray.creation import zeros
 from minigraph.ndarray.ndarray import NDArray, wrap
-from minigraph.planning.plan import MemoryPlan
 from minigraph.runtime.backend import allocate
-from minigraph.runtime.context import Context, same_memory
-from minigraph.runtime.debug import describe_program
-from minigraph.runtime.execution import Binding, Execution
+from minigraph.runtime.context import same_memory
 from minigraph.runtime.imperative import copy_tensor
 from minigraph.runtime.options import BindOptions
-from minigraph.runtime.profile import Profile, profile
 from minigraph.runtime.tensor import Tensor
-
-if TYPE_CHECKING:
-    from minigraph.symbol.symbol import Symbol
+from minigraph.symbol.binding import BoundArrays, bind
+from minigraph.symbol.execution import Binding, Execution
 
 
 class Executor:
     """Made by `Symbol.bind` and `Symbol.simple_bind`. One thread at a time may use it."""
 
     def __init__(
-        self,
-        symbol: Symbol,
-        typed: Callable[[Sequence[Entry]], Graph],
-        ctx: Context,
-        arguments: dict[str, NDArray],
-        gradients: Mapping[str, NDArray],
-        requests: Mapping[str, str],
-        states: dict[str, NDArray],
-        options: BindOptions | None,
+        self, symbol: Any, arrays: BoundArrays, options: BindOptions | None, shared: Executor | None
     ) -> None:
         require_type(options, BindOptions | None, "options", "an mx.BindOptions")
-        self._symbol, self._typed, self._ctx, self._requests = symbol, typed, ctx, requests
+        self._symbol, self._arrays = symbol, arrays  # plots and some scripts read the symbol
+        inventory, ctx, arguments, gradients, requests, states = arrays
+        self._ctx = ctx
         self.arg_dict, self.arg_arrays = arguments, list(arguments.values())
         self.aux_dict, self.aux_arrays = states, list(states.values())
         # None stands for an argument that has no gradient.
         self.grad_dict: dict[str, Any] = {name: gradients.get(name) for name in arguments}
         self.grad_arrays = list(self.grad_dict.values())
 
-        graph = typed(symbol._outputs)
+        graph = arrays.graph(inventory.outputs)
         self.outputs = [wrap(allocate(ctx, entry.spec)) for entry in graph.outputs]
         for output in self.outputs:
             if output.stype == "default":
@@ -65,7 +60,8 @@ class Executor:
             added=frozenset(n for n, (_, req) in numbered if req == "add"),
             head_count=len(self.outputs),
         )
-        self._execution = Execution(graph, binding, options or BindOptions())
+        lender = shared._execution if isinstance(shared, Executor) else None
+        self._execution: Execution = Execution(graph, binding, options or BindOptions(), lender)
         self._gradient_storages = {id(t.storage) for t in binding.gradients.values()}
         self._losses = [
             (node, entry.owner.node.name)
@@ -78,16 +74,20 @@ class Executor:
         self._watched: list[tuple[str, NDArray]] = []
 
     @property
+    def _output_names(self) -> list[str]:
+        return [entry.name for entry in self._arrays.inventory.outputs]
+
+    @property
     def output_dict(self) -> dict[str, NDArray]:
-        names = self._symbol.list_outputs()
+        names = self._output_names
         if len(set(names)) < len(names):
             raise ValueError(f"some outputs have the same name: {names}. To fix: use outputs.")
         return dict(zip(names, self.outputs, strict=True))
 
-    @property
+    @functools.cached_property
     def memory_plan(self) -> MemoryPlan:
         """The plan for training if any gradient was requested, and otherwise for inference."""
-        return self._execution.main.program.memory_plan
+        return describe_plan(self._execution.main.program)
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
         """Copy in the arguments given by name, run, and return `outputs`, which it overwrites."""
@@ -113,7 +113,7 @@ class Executor:
         need none, and neither do outputs that no requested gradient depends on.
         """
         if isinstance(out_grads, Mapping):
-            names = self._symbol.list_outputs()
+            names = self._output_names
             refuse_misspellings("out_grads", out_grads, names)
             out_grads = [out_grads.get(name) for name in names]
         elif not isinstance(out_grads, list | tuple):
@@ -158,9 +158,9 @@ class Executor:
         `partial_shaping` lets arguments that are not named change shape too, and
         `allow_up_sizing` lets arrays grow, which makes new ones.
         """
-        symbol, old = self._symbol, {**self.arg_dict, **self.aux_dict}
-        arguments, _, states = symbol.infer_shape_partial(**kwargs)
-        shapes = dict(zip(old, [*(arguments or ()), *(states or ())], strict=True))
+        inventory = self._arrays.inventory
+        found = infer_shapes(inventory.nodes, inventory.given((), kwargs, as_partial_shape))
+        shapes = {node.name: found.get(Entry(node), ()) for node in inventory.variables}
 
         def fitted(name: str, array: NDArray) -> NDArray:
             shape = shapes[name] if shapes[name] and all(shapes[name]) else array.shape
@@ -179,8 +179,8 @@ class Executor:
             {name: fitted(name, array) for name, array in arrays.items() if array is not None}
             for arrays in (self.arg_dict, self.grad_dict, self.aux_dict)
         )
-        options = self._execution.options
-        return symbol.bind(self._ctx, args, gradients, self._requests, aux, options=options)
+        arrays = bind(inventory, self._ctx, args, gradients, self._arrays.requests, aux)
+        return Executor(self._symbol, arrays, self._execution.options, None)
 
     def set_monitor_callback(
         self, callback: Callable[[str, NDArray], object] | None, monitor_all: bool = False
@@ -190,19 +190,23 @@ class Executor:
         `monitor_all` adds the variables. The values are kept, so this costs memory; None stops it.
         """
         require_type(callback, Callable | None, "callback", "a function or None")
-        internals = self._symbol.get_internals()._outputs if callback else ()
+        inventory = self._arrays.inventory
+        internals = (
+            [x for node in inventory.nodes for x in node.visible_entries] if callback else ()
+        )
         entries = [entry for entry in internals if monitor_all or not entry.node.is_variable]
-        graph = self._typed([*self._symbol._outputs, *entries])
+        graph = self._arrays.graph([*inventory.outputs, *entries])
         count, old = len(self.outputs), self._execution
         extra = [allocate(self._ctx, entry.spec) for entry in graph.outputs[count:]]
         binding = old.binding._replace(outputs=[*old.binding.outputs[:count], *extra])
-        self._execution = Execution(graph, binding, old.options)
+        self._execution = Execution(graph, binding, old.options, old)
+        vars(self).pop("memory_plan", None)
         self._monitor = callback
         self._watched = [(e.name, wrap(tensor)) for e, tensor in zip(entries, extra, strict=True)]
 
     def profile(self, runs: int = 10) -> Profile:
         """Time each step of the plan, on the bound values. No bound array is changed."""
-        return profile(self._execution, runs)
+        return profile(self._execution.main, runs)
 
     def debug_str(self) -> str:
         """The steps, the kernel and memory of each, and the total memory."""
@@ -212,7 +216,7 @@ class Executor:
         for node, name in self._losses:
             try:
                 if name in arrays:
-                    node.op.check_label(
+                    node.hooks.check_label(
                         np.asarray(arrays[name]), [entry.spec for entry in node.inputs]
                     )
             except MXNetError as error:

@@ -28,13 +28,13 @@ from minigraph.graph.spec import as_storage_type, is_known
 from minigraph.runtime.context import Context, as_context
 from minigraph.runtime.options import BindOptions
 from minigraph.symbol import binding
+from minigraph.symbol.executor import Executor
 from minigraph.symbol.inference import Inferred, Inventory, names_of
 
 if TYPE_CHECKING:
     import networkx
 
     from minigraph.ndarray.ndarray import NDArray
-    from minigraph.symbol.executor import Executor
 
 
 class Symbol(Arithmetic):
@@ -199,7 +199,8 @@ class Symbol(Arithmetic):
     ) -> Executor:
         """An executor that reads and writes the given arrays, each a list or a dict by name."""
         ctx = binding.sole_context(ctx, group2ctx)
-        return binding.bind(self, ctx, args, args_grad, grad_req, aux_states, options)
+        arrays = binding.bind(Inventory(self._outputs), ctx, args, args_grad, grad_req, aux_states)
+        return Executor(self, arrays, options, shared_exec)
 
     def simple_bind(
         self,
@@ -219,8 +220,11 @@ class Symbol(Arithmetic):
         ctx = binding.sole_context(ctx, group2ctx)
         inventory = Inventory(self._outputs)
         specs = binding.infer_specs(inventory, kwargs, type_dict or {}, stype_dict or {})
-        sharing = binding.Sharing(shared_arg_names or (), shared_exec, shared_buffer)
-        return binding.simple_bind(self, inventory, ctx, specs, grad_req, sharing, options)
+        roles = ("arg", "grad", "aux") if shared_exec else ()
+        lent = {role: getattr(shared_exec, f"{role}_dict") for role in roles}
+        sharing = binding.Sharing(shared_arg_names or (), lent, shared_buffer)
+        arrays = binding.simple_bind(inventory, ctx, specs, grad_req, sharing)
+        return Executor(self, arrays, options, shared_exec)
 
     def eval(self, ctx: Context | None = None, **kwargs: NDArray) -> list[NDArray]:
         """Bind to the arrays given by name, run forward, and return the outputs."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from minigraph.base import suggest
 from minigraph.families.copy import JoinSlices
-from minigraph.planning.plan import MemoryPlan
+from minigraph.inspection.plan import MemoryPlan
 from minigraph.symbol.executor import Executor
 
 

@@ -175,7 +175,15 @@ class Module(BaseModule):
     ) -> None:
         """Bind for other input shapes, with the same parameters. `forward` does so when need be."""
         self._require("binded")
-        self._bind(data_shapes, label_shapes, self._exec_group)
+        earlier = self._exec_group
+        self._bind(data_shapes, label_shapes, earlier)
+        for name in self._state_names:  # a state that keeps its shape keeps its value
+            pairs = zip(
+                earlier.arrays("arg", name), self._exec_group.arrays("arg", name), strict=True
+            )
+            for before, after in pairs:
+                if before.shape == after.shape:
+                    before.copyto(after)
 
     def _bind(
         self,

@@ -23,7 +23,8 @@ class PlannedTensor:
     dtype: DType
     stype: StorageType
     # "arena", "unread" (never stored), or what else holds it: "input", "output", "gradient",
-    # "head", "key", "prepared" (weights kept between calls) or "sparse".
+    # "head", "key", "state" (an input that backward writes),
+    # "prepared" (weights kept between calls) or "sparse".
     home: str
     offset: int | None  # bytes into the arena
     size: int  # bytes

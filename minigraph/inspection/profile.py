@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from minigraph.graph.op import Req
+from minigraph.inspection.describe import describe_plan
 from minigraph.runtime.backend import Frame, Operand, Runner, allocate, synchronize
-from minigraph.runtime.execution import Execution
+from minigraph.runtime.call import Call
 from minigraph.runtime.imperative import copy_tensor
 from minigraph.runtime.program import ARENA_SLOT
 from minigraph.runtime.tensor import SparseTensor
@@ -58,10 +59,10 @@ class Profile:
         return "\n".join([*lines, f"{'total':{width + 27}}{self.seconds * 1e3:9.3f}"])
 
 
-def profile(execution: Execution, runs: int) -> Profile:
+def profile(call: Call, runs: int) -> Profile:
     if runs < 1:
         raise ValueError(f"runs must be at least 1, not {runs}")
-    program, frame = execution.main.program, _private_frame(execution)
+    program, frame = call.program, _private_frame(call)
     samples = [[1e-9] * (runs + 1) for _ in program.steps]  # the first run touches the memory
 
     def timed(span: range) -> Runner:
@@ -81,7 +82,9 @@ def profile(execution: Execution, runs: int) -> Profile:
         run_all(frame)
 
     rows = []
-    for step, planned, times in zip(program.steps, program.memory_plan.steps, samples, strict=True):
+    for step, planned, times in zip(
+        program.steps, describe_plan(program).steps, samples, strict=True
+    ):
         operands = {*step.inputs}, [out for out in step.outputs if out.req is not Req.NULL]
         moved = sum(_stored_bytes(frame, operand) for side in operands for operand in side)
         flops = step.node.op.flops([operand.spec for operand in step.inputs], step.node.specs)
@@ -91,20 +94,19 @@ def profile(execution: Execution, runs: int) -> Profile:
     return Profile(tuple(rows))
 
 
-def _private_frame(execution: Execution) -> Frame:
+def _private_frame(call: Call) -> Frame:
     """A frame that reads the executor's inputs and writes only to tensors of its own."""
-    instance, ctx = execution.main, execution.binding.ctx
-    program = instance.program
+    program, ctx = call.program, call.arena.storage.ctx
     frame = program.new_frame(ctx)
     frame.fill(ARENA_SLOT, allocate(ctx, program.arena_spec))
     written = {operand.slot for step in program.steps for operand in step.outputs}
     for home, slot in program.slots.items():
         if home.role == "input" and slot not in written:
-            frame.fill(slot, instance.frame.tensors[slot])
-        elif slot not in frame.tensors:
+            frame.fill(slot, call.frame.tensors[slot])
+        elif slot not in frame.tensors or home.role == "key":
             frame.fill(slot, tensor := allocate(ctx, program.specs[home]))
             if home.role == "input":
-                copy_tensor(instance.frame.tensors[slot], tensor)
+                copy_tensor(call.frame.tensors[slot], tensor)
             elif not isinstance(tensor, SparseTensor):
                 tensor.write(1)
     return frame

@@ -10,6 +10,7 @@ from minigraph.base import UINT8, Array, MXNetError
 from minigraph.graph.build import DenseFallback
 from minigraph.graph.op import Dispatch, Output, Req
 from minigraph.graph.spec import TensorSpec
+from minigraph.inspection.describe import describe_plan
 from minigraph.runtime.backend import Frame, Operand, Runner, Step
 from minigraph.runtime.options import BindOptions
 from minigraph.runtime.program import ARENA_SLOT, Program
@@ -117,7 +118,7 @@ def describe_kernel(program: Program, at: int) -> str:
 
 
 def describe_program(program: Program) -> str:
-    plan = program.memory_plan
+    plan = describe_plan(program)
     lines = []
     for at, step in enumerate(plan.steps):
         note = ", in place" if step.overwrites else ""

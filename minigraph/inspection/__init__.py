@@ -1,0 +1,1 @@
+"""Views of a program for people: its memory plan, its steps, their times, and checked runs."""
