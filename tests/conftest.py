@@ -4,6 +4,9 @@ from hypothesis import settings
 
 import minigraph as mx
 
+# The shared checks then show their values when they fail, as tests do.
+pytest.register_assert_rewrite("support")
+
 # Seeded, and without deadlines, since a first run compiles kernels.
 settings.register_profile("minigraph", deadline=None, derandomize=True, database=None)
 settings.load_profile("minigraph")

@@ -5,24 +5,11 @@ import pickle
 import numpy as np
 import pytest
 from support import array
+from support.indexing import KEYS, VALUES
 
 import minigraph as mx
 
 pytestmark = pytest.mark.usefixtures("backend")
-VALUES = np.arange(24, dtype="float32").reshape(2, 3, 4)
-KEYS = [
-    *(
-        1,
-        -1,
-        (0, 2),
-        np.s_[1:],
-        np.s_[:, 1],
-        np.s_[..., ::-2],
-        np.s_[None, 1, :, 1:3],
-        np.s_[1, 5:],
-    ),
-    *([1, 0], np.s_[:, [0, 2], 1], VALUES > 20),
-]
 
 
 def test_creation_and_defaults():

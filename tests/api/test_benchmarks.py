@@ -2,24 +2,20 @@
 
 import math
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pytest
-from support import ROOT, python
-
-import minigraph as mx
-
-sys.path.append(str(ROOT / "benchmarks"))
-
 import cases
 import memory
+import numpy as np
+import pytest
 import run
 from networks import NETWORKS, load_network
 from peers import minigraph_peer
 from peers.folding import fold_constants
+from support import ROOT, python
+
+import minigraph as mx
 
 S = mx.sym
 

@@ -8,7 +8,7 @@ import stat
 
 import pytest
 from support import array, python
-from test_training import digits, ready_module
+from support.training import digits, ready_module
 
 import minigraph as mx
 

@@ -1,5 +1,6 @@
-"""What several test files share."""
+"""What several test files share. The modules of this package have more, by subject."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -7,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-import minigraph as mx
+# MXNet can run the reports, and needs a NumPy that is too old to import minigraph.
+mx = importlib.import_module(os.environ.get("MX_MODULE", "minigraph"))
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 FLOATS = ["float16", "float32", "float64"]
 SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-7, -1e-40, 1e-310]
 

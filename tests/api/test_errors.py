@@ -4,9 +4,10 @@ import functools
 
 import numpy as np
 import pytest
-from support import array, bind, train_step
-from test_operators import BUILT_IN, rows_for
-from test_training import SHAPES, digits, network, ready_module
+from support import array
+from support.indexing import check_wild_indices
+from support.operators import BUILT_IN, rows_for
+from support.training import SHAPES, digits, network, ready_module
 
 import minigraph as mx
 from minigraph.graph.attributes import parameters
@@ -165,26 +166,6 @@ def test_odd_attributes_ranks_and_types_run_or_name_the_node(name, monkeypatch):
         else:
             outputs = executor.forward(is_train=True)
             assert [output.shape for output in outputs] == net.infer_shape()[1], settings
-
-
-def check_wild_indices(ctx):
-    """Forward and backward, each acts as the nearest legal index, or matches nothing."""
-    table = np.arange(6, dtype="float32").reshape(3, 2)
-    nets = [
-        S.Embedding(y, x, 3, 2),
-        S.take(x, y),
-        S.pick(S.tile(S.transpose(x), (2, 1)), y),
-        S.softmax(S.tile(S.transpose(x), (2, 1)) * 0, S.minimum(y, 2), use_length=True),
-    ]
-    for wild in np.float32([np.inf, -np.inf, 1e30, -7]), np.int64([2**62, -(2**63), 3, -1]):
-        tame = np.array([2, 0, 2, 0], wild.dtype)
-        for net in nets:
-            found, wanted = (
-                train_step(bind(net, {"x": table, "y": each}, {"x": "write"}, ctx))
-                for each in (wild, tame)
-            )
-            np.testing.assert_equal(found, wanted)
-        assert not nd.one_hot(array(wild, wild.dtype, ctx), 3).asnumpy().any()
 
 
 def test_wild_indices_stay_inside_their_arrays(backend):

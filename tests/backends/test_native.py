@@ -21,7 +21,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="these flags 
 FINGERPRINT = """
 import hashlib, numpy as np, minigraph as mx
 from support import bind, train_step, with_specials
-from test_kernels import on_both, whole_numbers
+from support.kernels import on_both, whole_numbers
 S, x, digest = mx.sym, mx.sym.Variable("x"), hashlib.sha256()
 nets = [S.Activation(x, kind) for kind in ("sigmoid", "tanh", "softrelu")]
 nets += [S.LeakyReLU(x, act_type=kind) for kind in ("elu", "gelu")]

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from support import ROOT, python
-from test_training import on_two_ranks
+from support.training import on_two_ranks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

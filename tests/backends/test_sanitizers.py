@@ -27,11 +27,15 @@ def sanitizer_library():
 @pytest.mark.parametrize(
     "name, chosen, flags",
     [
-        ("kernels", "pooling", ""),
-        ("kernels", "not pooling", ""),
-        ("kernels", "convolution or winograd", "-DVECTOR_BYTES=64 -DVECTOR_REGISTERS=32"),
-        ("networks", "bit or agrees or growing", ""),
-        ("conformance", "native", ""),
+        ("backends/test_kernels.py", "pooling", ""),
+        ("backends/test_kernels.py", "not pooling", ""),
+        (
+            "backends/test_kernels.py",
+            "convolution or winograd",
+            "-DVECTOR_BYTES=64 -DVECTOR_REGISTERS=32",
+        ),
+        ("engine/test_networks.py", "bit or agrees or growing", ""),
+        ("ops/test_conformance.py", "native", ""),
     ],
 )
 def test_kernels_stay_inside_their_buffers(name, chosen, flags, tmp_path):
@@ -39,7 +43,7 @@ def test_kernels_stay_inside_their_buffers(name, chosen, flags, tmp_path):
     compiler.write_text(COMPILER)
     compiler.chmod(0o755)
     finished = python(
-        *("-m", "pytest", "-q", "-x", "-s", f"tests/test_{name}.py", "-k", chosen),
+        *("-m", "pytest", "-q", "-x", "-s", f"tests/{name}", "-k", chosen),
         check=False,
         CC=f"{compiler} {flags}",
         MINIGRAPH_NUM_THREADS=1,  # so that no thread's scratch lies past another's

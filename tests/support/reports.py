@@ -1,4 +1,7 @@
-"""What the reports share. It uses only MXNet's own interface, so that MXNet can run them too."""
+"""What the reports share. It uses only MXNet's own interface, so that MXNet can run them too.
+
+In MXNet's environment: MX_MODULE=mxnet python -m pytest --noconftest tests/reports
+"""
 
 import importlib
 import os
@@ -6,7 +9,8 @@ import os
 import numpy as np
 import pytest
 
-mx = importlib.import_module(os.environ.get("MX_MODULE", "minigraph"))
+from support import mx
+
 test_utils = importlib.import_module(mx.__name__ + ".test_utils")
 CTX = {"cpu": mx.cpu, "gpu": mx.gpu}[os.environ.get("MX_CTX", "cpu")]()
 

@@ -2,11 +2,9 @@
 
 import pytest
 from conformance import check
-from support import ROOT
+from support.corpus import CASES
 
 import minigraph as mx
-
-CASES = check.load(ROOT / "tests/conformance/corpus.npz")
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_formats import ARRAYS, STATE, SYMBOL
-from test_operators import BUILT_IN
+from support.operators import BUILT_IN
+from support.samples import ARRAYS, STATE, SYMBOL
 
 import minigraph as mx
 from minigraph.formats.table import read_table

@@ -11,15 +11,12 @@ import zipfile
 
 import numpy as np
 import pytest
-from support import ROOT, array
+from support import array
+from support.samples import ARRAYS, SAMPLES, STATE, SYMBOL
 
 import minigraph as mx
 
-SAMPLES = ROOT / "tests/samples"
 DENSE = np.array([[0, -1, 2], [0, 0, 0], [3, 0, -4]])
-SYMBOL = (SAMPLES / "net-symbol.json").read_text()
-ARRAYS = (SAMPLES / "arrays.params").read_bytes()
-STATE = (SAMPLES / "adam-v1.states").read_bytes()
 
 
 def with_node(number, **fields):

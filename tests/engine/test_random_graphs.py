@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import FLOATS, assert_same_bits, bind, train_step, with_specials
 
 import minigraph as mx
-from minigraph.passes import offsets
+from minigraph.planning import offsets
 
 S = mx.sym
 SHAPE = (2, 3, 5, 6)

@@ -1,9 +1,7 @@
-"""`check_operator` on every registered operator. One that needs parameters has rows here."""
+"""The built-in operators, with rows of inputs and parameters for each that needs them."""
 
 import numpy as np
-import pytest
 
-import minigraph as mx
 from minigraph.graph.registry import OPERATORS
 
 RANDOM = np.random.RandomState(0)
@@ -189,15 +187,3 @@ BUILT_IN = sorted(
     }
     - {name for name in OPERATORS if name.endswith("_update")}
 )
-
-
-@pytest.mark.parametrize(
-    "name, inputs, attrs",
-    [
-        pytest.param(name, *each, id=f"{name}-{number}")
-        for name in BUILT_IN
-        for number, each in enumerate(rows_for(name))
-    ],
-)
-def test_operator(name, inputs, attrs):
-    mx.test_utils.check_operator(name, *inputs, **attrs)
