@@ -117,9 +117,22 @@ def test_a_network_agrees_with_numpy(dtype, monkeypatch):
     native = train_step(bind(net, values))
     monkeypatch.setenv("MINIGRAPH_CPU", "numpy")
     reference = train_step(bind(net, values))
-    scale = max(abs(each).max() for each in reference)
-    for found, wanted in zip(native, reference, strict=True):
-        np.testing.assert_allclose(found, wanted, 0, 32 * np.finfo(dtype).eps * scale)
+    names = ["output", *net.list_arguments()]
+    sizes = {name: float(abs(each).max()) for name, each in zip(names, reference, strict=True)}
+    for name, found, wanted in zip(names, native, reference, strict=True):
+        is_convolution, size = name.startswith("convolution"), sizes[name]
+        if is_convolution and name.endswith("bias"):
+            # BatchNorm cancels a bias, so this gradient is 0 but for rounding. The weight's
+            # gradient sums the same terms, times inputs near 1, and so gives their size.
+            wanted, size = np.zeros_like(found), sizes[name.replace("bias", "weight")]
+        if dtype == "float16":
+            epsilons = 2  # sums are taken in float32, so only the rounding of edges differs
+        elif is_convolution:
+            epsilons = 2 * (3 * 15 * 14) ** 0.5  # a sum's error grows as the root of its length
+        else:
+            epsilons = 32
+        tolerance = epsilons * float(np.finfo(dtype).eps) * size
+        np.testing.assert_allclose(found, wanted, 0, tolerance, err_msg=name)
 
 
 @pytest.mark.parametrize("grad_req", ["null", "write"])
@@ -174,11 +187,16 @@ def test_a_concat_takes_columns_from_an_input_that_seldom_changes():
     assert_same_bits(*(results(bind(net, values, "null", disable=off)) for off in ((), EXACT)))
 
 
-def test_a_map_of_very_many_inputs_stays_apart():
-    terms = [S.FullyConnected(x, num_hidden=5) for _ in range(40)]
-    net = S.sum(S.add_n(*terms), axis=0)
+@pytest.mark.parametrize("count, wanted", [(4, [("add", "total")]), (40, [("add",), ("total",)])])
+def test_a_map_of_very_many_inputs_stays_apart(count, wanted):
+    """A map of a few inputs joins the sum that follows it, so it is the count that decides."""
+    terms = [S.FullyConnected(x, num_hidden=5) for _ in range(count)]
+    net = S.sum(S.add_n(*terms, name="add"), axis=0, name="total")
     values = values_for(net, (3, 7))
-    assert_same_bits(*(train_step(bind(net, values, disable=off)) for off in ((), EXACT)))
+    fused, plain = (bind(net, values, disable=off) for off in ((), EXACT))
+    work = [step.nodes + step.absorbed for step in fused.memory_plan.steps]
+    assert [nodes for nodes in work if {"add", "total"}.intersection(nodes)] == wanted
+    assert_same_bits(train_step(fused), train_step(plain))
 
 
 def test_folded_values_follow_every_later_write():

@@ -39,12 +39,18 @@ def test_a_fused_step_stores_what_backward_reads_and_no_more():
 
 
 def test_fusion_stops_at_a_node_that_must_run_in_between():
-    first = S.relu(x)
-    net = S.broadcast_add(first * 2, S.sum(first, axis=1, keepdims=True))
+    first = S.relu(x, name="first")
+    total = S.sum(first, axis=1, keepdims=True, name="total")
+    net = S.broadcast_add(S.square(first, name="square"), total, name="last")
+    assert [step.nodes for step in plan_of(net).steps] == [
+        ("first",),
+        ("total",),
+        ("square", "last"),
+    ]
     values = np.random.randn(3, 4).astype("f4")
     kept = np.maximum(values, 0)
     np.testing.assert_allclose(
-        net.eval(x=array(values))[0], kept * 2 + kept.sum(1, keepdims=True), 1e-6
+        net.eval(x=array(values))[0], kept**2 + kept.sum(1, keepdims=True), 1e-6
     )
 
 
