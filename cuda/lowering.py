@@ -67,7 +67,7 @@ def _by_library(
         return _by_cublas(layer, factors, tf32)
     if layer.sweep and layer.dtype != FLOAT64 and all(map(_is_plain, layer.sweep)):
         kinds = [Convolution]
-        if is_strict and options._allows("winograd") and _suits_winograd(layer):
+        if is_strict and layer.tolerant and _suits_winograd(layer):
             kinds.insert(0, Winograd)
         for kind in kinds:
             if planned := libraries.ask_cudnn(kind(**vars(layer), tf32=tf32)):

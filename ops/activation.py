@@ -56,6 +56,8 @@ FUNCTIONS = {
 class Activation(Elementwise):
     """Apply relu, sigmoid, tanh, softrelu (log(1 + exp(x))) or softsign (x / (1 + |x|))."""
 
+    error_effect = "absorbs"
+
     act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign"]
 
     def scalar(self, x: Expr) -> Expr:
@@ -73,6 +75,7 @@ for _name in ("relu", "sigmoid", "tanh", "softsign"):
         scalar=FUNCTIONS[_name].value,
         derivative=FUNCTIONS[_name].derivative,
         keeps_sparse=_name in ("relu", "tanh"),
+        error_effect="absorbs",
     )
 
 
@@ -97,6 +100,7 @@ class LeakyReLU(Elementwise):
     """
 
     arguments: ClassVar[tuple[str, ...]] = ("data", "gamma")
+    error_effect = "absorbs"
 
     act_type: Literal["leaky", "prelu", "rrelu", "elu", "selu", "gelu"] = "leaky"
     slope: float = 0.25
@@ -182,6 +186,8 @@ def _aligned(gamma: Shape, rank: int) -> Shape:
 
 @dataclass(frozen=True)
 class _GivenSlopes(Elementwise):
+    error_effect = "absorbs"
+
     keeps_sign: bool
 
     def scalar(self, x: Expr, slope: Expr) -> Expr:

@@ -9,14 +9,16 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from minigraph.families.elementwise import Elementwise
+from minigraph.families.map import elementwise
+from minigraph.families.reduce import accumulator_type
 from minigraph.graph import expr
 from minigraph.graph.attributes import require
 from minigraph.graph.build import reshape
 from minigraph.graph.expr import Expr, Operand, where
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Shapes, Types
+from minigraph.graph.op import Op, Shapes, Types
 from minigraph.graph.registry import register, register_row
-from minigraph.graph.spec import merge_shapes
+from minigraph.graph.spec import TensorSpec, merge_shapes
 
 Pair = tuple[Operand, Operand]
 
@@ -171,6 +173,9 @@ class PowerScalar(WithScalar):
         return grad * (self.scalar_ * x ** (self.scalar_ - 1)) if self.scalar_ else 0
 
 
+_TERMS_AT_ONCE = 8
+
+
 @register("add_n", "ElementWiseSum")
 @dataclass(frozen=True)
 class AddN(Elementwise):
@@ -186,6 +191,25 @@ class AddN(Elementwise):
 
     def derivative(self, grad: Expr, *values: Expr) -> tuple[Operand, ...]:
         return (grad,) * self.num_args
+
+    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+        """A few terms at a time, in their order, so that no kernel grows with their number."""
+        dtype, terms = inputs[0].dtype, list(inputs[:_TERMS_AT_ONCE])
+        for first in range(_TERMS_AT_ONCE, len(inputs), _TERMS_AT_ONCE):
+            wide = accumulator_type(dtype)
+            terms = [elementwise(self.scalar, *terms, dtype=wide, keeps_sparse=True)]
+            terms += inputs[first : first + _TERMS_AT_ONCE]
+        return [elementwise(self.scalar, *terms, dtype=dtype, keeps_sparse=True)]
+
+    def gradient(
+        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
+    ) -> Sequence[Entry | None]:
+        return [heads[0]] * len(inputs)
+
+    def channels_last_form(
+        self, inputs: Sequence[Entry], results: Sequence[TensorSpec]
+    ) -> tuple[Op, Sequence[Entry]] | None:
+        return self, inputs
 
 
 @register("where")

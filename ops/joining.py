@@ -11,6 +11,7 @@ from minigraph.base import MXNetError
 from minigraph.families.copy import Region, assemble, copy_out
 from minigraph.graph.attributes import require
 from minigraph.graph.build import reshape
+from minigraph.graph.names import numbered_names
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Op, Shapes
 from minigraph.graph.registry import register
@@ -108,7 +109,7 @@ class SliceChannel(Op):
         )
 
     def output_names(self) -> Sequence[str]:
-        return [f"output{number}" for number in range(self.num_outputs)]
+        return numbered_names("output", self.num_outputs)
 
     def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
         data, part, count = inputs[0], merge_shapes(*outputs), self.num_outputs

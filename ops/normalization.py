@@ -44,6 +44,8 @@ def _sum(entry: Entry, axes: Sequence[int]) -> Entry:
 class Moments(Primitive):
     """The mean and the biased variance over `axes`, which are kept, in the working type."""
 
+    error_effect = "absorbs"
+
     axes: tuple[int, ...]
 
     def output_names(self) -> Sequence[str]:
@@ -84,6 +86,8 @@ class Normalize(Primitive):
 
     If the moments are the data's own, over `axes`, its gradient covers the way through them too.
     """
+
+    error_effect = "absorbs"
 
     eps: float
     axes: tuple[int, ...] | None

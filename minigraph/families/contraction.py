@@ -40,9 +40,11 @@ from minigraph.graph.spec import TensorSpec, divide_up
 @dataclass(frozen=True)
 class Contraction(Primitive):
     accumulates = False
+    error_effect = "passes"
 
     sweep: Sweep
     groups: int = 1
+    tolerant: bool = False  # whether it, and its gradients, may have Winograd's error
 
     def widened(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
         """The same on operands of the accumulator type, for kernels that take no narrower ones."""
@@ -94,8 +96,8 @@ class Convolve(Contraction):
     ) -> Sequence[Entry | None]:
         data, weight, *bias = inputs
         return [
-            apply(ConvolveData(self.sweep, self.groups), heads[0], weight),
-            apply(ConvolveWeight(self.sweep, self.groups), data, heads[0]),
+            apply(ConvolveData(self.sweep, self.groups, self.tolerant), heads[0], weight),
+            apply(ConvolveWeight(self.sweep, self.groups, self.tolerant), data, heads[0]),
             *_bias_gradient(heads[0], bias),
         ]
 
@@ -133,8 +135,8 @@ class ConvolveData(Contraction):
         self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
     ) -> Sequence[Entry | None]:
         return [
-            apply(Convolve(self.sweep, self.groups), heads[0], inputs[1]),
-            apply(ConvolveWeight(self.sweep, self.groups), heads[0], inputs[0]),
+            apply(Convolve(self.sweep, self.groups, self.tolerant), heads[0], inputs[1]),
+            apply(ConvolveWeight(self.sweep, self.groups, self.tolerant), heads[0], inputs[0]),
             *_bias_gradient(heads[0], inputs[2:]),
         ]
 
@@ -149,7 +151,9 @@ class ConvolveData(Contraction):
         for phase in itertools.product(*map(_phases, self.sweep)):
             flipped = copy_out(weight, swapped.sliced([slice(None)] * 3 + [p[1] for p in phase]))
             flipped = reshape(flipped, (self.groups * channels, *flipped.shape[2:]))
-            part = apply(Convolve(tuple(p[0] for p in phase), self.groups), head, flipped)
+            part = apply(
+                Convolve(tuple(p[0] for p in phase), self.groups, self.tolerant), head, flipped
+            )
             parts.append((part, Region.whole(shape).sliced([slice(None)] + [p[2] for p in phase])))
         if not parts:
             return [full(shape, head.dtype, 0)]

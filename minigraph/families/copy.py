@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 
 from minigraph.base import Array
 from minigraph.graph.build import apply, reshape
-from minigraph.graph.node import Entry
+from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Output, Primitive, Shapes
 from minigraph.graph.spec import Shape, Slices, TensorSpec, channels_last_order, dense_strides
 
@@ -71,6 +72,7 @@ class Copy(Primitive):
 
     accumulates = False
     is_cheap = True
+    error_effect = "passes"
 
     shape: Shape
     pieces: tuple[Piece, ...]
@@ -176,8 +178,10 @@ def _moved_box(region: Region, shape: Shape) -> Region | None:
 
 
 @dataclass(frozen=True)
-class Permute(Op):
+class Permute(Primitive):
     """A transpose. It stays apart from other copies until lowering, so that two can cancel."""
+
+    error_effect = "passes"
 
     axes: tuple[int, ...]
 
@@ -219,6 +223,28 @@ def assemble(shape: Shape, parts: Sequence[tuple[Entry, Region]], fill: float = 
         for operand, (_, target) in enumerate(parts)
     )
     return apply(Copy(shape, pieces, fill), *[entry for entry, _ in parts])
+
+
+def merge_disjoint(copies: Sequence[Node]) -> Entry | None:
+    """The sum of copies that fill with zeros, as one copy, if their pieces cannot overlap."""
+    shape, inputs, pieces = copies[0].specs[0].shape, list[Entry](), list[Piece]()
+    for node in copies:
+        assert isinstance(node.op, Copy)
+        pieces += [piece._replace(operand=piece.operand + len(inputs)) for piece in node.op.pieces]
+        inputs += node.inputs
+    targets = [piece.target for piece in pieces]
+    if {node.specs[0].shape for node in copies} != {shape} or any(
+        target.strides != dense_strides(shape) for target in targets
+    ):
+        return None
+    # Each target is a box. It is enough that they are apart along one axis.
+    for axis, starts in enumerate(np.unravel_index([x.offset for x in targets], shape)):
+        spans = sorted(
+            (start, start + x.shape[axis]) for start, x in zip(starts, targets, strict=True)
+        )
+        if all(a[1] <= b[0] for a, b in itertools.pairwise(spans)):
+            return apply(Copy(shape, tuple(pieces)), *inputs)
+    return None
 
 
 def inverse(axes: Sequence[int]) -> tuple[int, ...]:

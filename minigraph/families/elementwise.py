@@ -16,7 +16,7 @@ from minigraph.graph.build import apply, reshape
 from minigraph.graph.expr import Expr, Operand
 from minigraph.graph.formula import compile_expression, placeholders, working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Dispatch, Op, Output, Primitive, Req, Shapes, Types
+from minigraph.graph.op import Dispatch, ErrorEffect, Op, Output, Primitive, Req, Shapes, Types
 from minigraph.graph.spec import Shape, StorageType, TensorSpec, broadcast_shapes
 
 
@@ -101,6 +101,16 @@ class Elementwise(Primitive):
         self, inputs: Sequence[Entry], results: Sequence[TensorSpec]
     ) -> tuple[Op, Sequence[Entry]] | None:
         return _Aligned(self, results[0].dtype), self.operands(inputs)
+
+    def effect_on_errors(self, inputs: Sequence[Entry]) -> ErrorEffect:
+        """Sums and products pass an error on. An activation declares that it absorbs one."""
+        if self.error_effect != "amplifies":
+            return self.error_effect
+        result, dtypes = self.scalar(*placeholders(len(inputs))), [x.dtype for x in inputs]
+        formula = compile_expression(
+            [result], dtypes, self.result_specs([x.spec for x in inputs])[0].dtype
+        )[0]
+        return "passes" if formula.is_polynomial else "amplifies"
 
     def _input_gradient(
         self, slope: Operand, values: Sequence[Entry], operand: Entry, shape: Shape

@@ -73,6 +73,12 @@ class Map(Primitive):
         return [values[0]._replace(data=np.broadcast_to(data, stored)) for data in results]
 
 
+class Accumulate(Map):
+    """Adds to a variable's gradient. Fusing a chain of these would keep all their terms alive."""
+
+    name = "Map"
+
+
 def is_alike_sparse(stypes: Sequence[StorageType]) -> bool:
     return len(set(stypes)) == 1 and stypes[0] != "default"
 

@@ -76,6 +76,7 @@ class Pool(Window):
     accumulates = False
     is_cheap = True
     is_per_sample = True
+    error_effect = "passes"
 
     def output_names(self) -> Sequence[str]:
         return ("output", "winner") if self.kind == "max" else ("output",)

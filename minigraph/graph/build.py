@@ -46,6 +46,7 @@ class View(Primitive):
     """A reshape. It costs no step and no memory."""
 
     is_view = True
+    error_effect = "passes"
 
     shape: Shape
 

@@ -92,6 +92,17 @@ class Formula(NamedTuple):
         return all(step.kind in _CHEAP for step in self.instructions)
 
     @property
+    def is_polynomial(self) -> bool:
+        """Whether it only adds and multiplies floats, and divides them by constants."""
+        steps = self.instructions
+        return all(
+            step.kind in ("input", "literal", "constant", "add", "subtract", "multiply", "negative")
+            or (step.kind == "divide" and steps[step.args[1]].kind in ("literal", "constant"))
+            or (step.kind == "cast" and step.dtype in (FLOAT32, FLOAT64))
+            for step in steps
+        )
+
+    @property
     def reads_index(self) -> bool:
         return any(step.kind == "index" for step in self.instructions)
 

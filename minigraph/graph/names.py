@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,6 +19,12 @@ def is_label(name: str) -> bool:
 def is_parameter(name: str) -> bool:
     """Whether a variable or an operator's input is named as anything but the samples would be."""
     return name.endswith(("weight", "bias", "gamma", "beta", "moving_mean", "moving_var", "label"))
+
+
+@functools.lru_cache(maxsize=64)
+def numbered_names(prefix: str, count: int) -> tuple[str, ...]:
+    """These are kept, since each of a node's many inputs or outputs asks for all their names."""
+    return tuple(f"{prefix}{number}" for number in range(count))
 
 
 def name_some(names: Sequence[str]) -> str:

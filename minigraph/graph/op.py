@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from minigraph.base import Array, DType, MXNetError
+from minigraph.graph.names import numbered_names
 from minigraph.graph.sparse import SparseValue
 from minigraph.graph.spec import PartialShape, Shape, Slices, StorageType, TensorSpec, merge_shapes
 
 if TYPE_CHECKING:
     from minigraph.graph.node import Entry
 
+ErrorEffect = Literal["absorbs", "passes", "amplifies"]
 Shapes = Sequence[PartialShape]
 Types = Sequence[DType | None]
 
@@ -180,7 +182,7 @@ class Op(
     def input_names(self) -> Sequence[str]:
         """The inputs that it has with these parameters."""
         if self.variadic:
-            return [f"arg{index}" for index in range(vars(self)["num_args"])]
+            return numbered_names("arg", vars(self)["num_args"])
         return self.arguments
 
     def output_names(self) -> Sequence[str]:
@@ -225,6 +227,11 @@ class Primitive(Op):
     is_cheap: ClassVar[bool] = False
     # Whether each sample of its first input affects only that sample's results.
     is_per_sample: ClassVar[bool] = False
+    # What becomes of a small absolute error in an input: see passes/tolerance.py.
+    error_effect: ClassVar[ErrorEffect] = "amplifies"
+
+    def effect_on_errors(self, inputs: Sequence[Entry]) -> ErrorEffect:
+        return self.error_effect
 
     def channels_last_form(
         self, inputs: Sequence[Entry], results: Sequence[TensorSpec]

@@ -24,7 +24,7 @@ class PlannedTensor:
     stype: StorageType
     # "arena", "unread" (never stored), or what else holds it: "input", "output", "gradient",
     # "head", "key", "state" (an input that backward writes),
-    # "prepared" (weights kept between calls) or "sparse".
+    # "prepared" (weights kept between calls), "temporary" (freed after the prologue) or "sparse".
     home: str
     offset: int | None  # bytes into the arena
     size: int  # bytes

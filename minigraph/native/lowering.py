@@ -39,11 +39,11 @@ def lower_contraction(
             return op.as_one_convolution(node.inputs)
         return op.as_convolution(node.inputs)
     if isinstance(op, Convolve):
-        kind = _choose_kernel(op, node.inputs[1].spec, processor, options)
+        kind = _choose_kernel(op, node.inputs[1].spec, processor)
         return [_packed_and_finished(kind, op, node, processor)]
     if isinstance(op, ConvolveWeight):
         (weight,) = node.specs
-        kind = _choose_kernel(op, weight, processor, options)
+        kind = _choose_kernel(op, weight, processor)
         if kind is Winograd and any(n % processor.lanes(weight.dtype) for n in weight.shape[:2]):
             kind = Direct  # the other takes only whole vectors
         parts = _PARTS[kind].planned(op, node.inputs[1].shape[0], weight, processor)
@@ -66,16 +66,14 @@ def _suits_one_convolution(op: ConvolveData, weight: TensorSpec, processor: Proc
     )
 
 
-def _choose_kernel(
-    op: Contraction, weight: TensorSpec, processor: Processor, options: BindOptions
-) -> _Kind:
+def _choose_kernel(op: Contraction, weight: TensorSpec, processor: Processor) -> _Kind:
     filters, channels, *_ = weight.shape
     if filters == op.groups >= processor.lanes(weight.dtype) and channels == 1:
         return Depthwise
     window = [(axis.kernel, axis.stride, axis.dilation) for axis in op.sweep]
     fits = weight.dtype == FLOAT32 and op.groups == 1 and window == [(3, 1, 1)] * 2
     pays = fits and _winograd_pays(op.sweep, min(channels, filters))
-    return Winograd if pays and options._allows("winograd") else Direct
+    return Winograd if pays and op.tolerant else Direct
 
 
 def _winograd_pays(sweep: Sweep, channels: int) -> bool:

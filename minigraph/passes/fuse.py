@@ -69,7 +69,7 @@ def _form_groups(graph: Graph) -> dict[Node, _Group]:
 
 def _can_join(node: Node, last: Node, forward: set[Node]) -> bool:
     return (
-        isinstance(node.op, Map)
+        type(node.op) is Map
         and isinstance(last.op, Map)
         and node.op.shape == last.op.shape
         and (node in forward) == (last in forward)

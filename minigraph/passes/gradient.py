@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from minigraph.base import MXNetError
-from minigraph.families.map import elementwise, full
-from minigraph.graph.build import CastStorage, apply
+from minigraph.families.copy import Copy, merge_disjoint
+from minigraph.families.map import Accumulate, elementwise, full
+from minigraph.graph.build import CastStorage, apply, reshape
 from minigraph.graph.graph import Graph, adopt
 from minigraph.graph.node import Entry, Node, Origin
 from minigraph.graph.op import Variable
@@ -34,14 +35,14 @@ def differentiate(graph: Graph, wanted: Mapping[int, TensorSpec], head_count: in
     for node in reversed(graph.nodes):
         if node in dependent and not node.is_variable:
             # The first input's gradient comes last, when it can overwrite the head.
-            for entry, share in reversed(list(_shares(node, sums.totals))):
+            for entry, share in reversed(list(_shares(node, sums))):
                 if entry.node in dependent and entry.dtype.kind == "f":
                     sums.add(entry, share, _backward(node))
 
     gradients = {}
     for number, spec in wanted.items():
         source = sources.get(number)
-        total = sums.totals.get(Entry(source)) if source else None
+        total = sums.total(Entry(source)) if source else None
         total = total or full(spec.shape, spec.dtype, 0)
         if total.spec.stype != spec.stype:
             total = apply(CastStorage(spec.stype), total)
@@ -60,18 +61,41 @@ def differentiate(graph: Graph, wanted: Mapping[int, TensorSpec], head_count: in
 
 
 class _Sums:
-    """Each value's gradient so far. A share is added at once, so that the sum can be in place."""
+    """Each value's gradient so far. A share is added at once, so that the sum can be in place.
+
+    The gradient of a slice is mostly zeros. Those wait, so that many can become one copy.
+    """
 
     def __init__(self, nodes: Sequence[Node]) -> None:
-        self.totals: dict[Entry, Entry] = {}
         self.order = list(nodes)
         self._known = set(nodes)
+        self._totals: dict[Entry, Entry] = {}
+        self._slices: dict[Entry, list[tuple[Entry, tuple[Origin, ...]]]] = {}
 
     def add(self, entry: Entry, share: Entry, origins: tuple[Origin, ...]) -> None:
-        if entry in self.totals:
-            share = elementwise(lambda a, b: a + b, self.totals[entry], share, keeps_sparse=True)
+        op = share.owner.node.op
+        if type(op) is Copy and op.has_gaps and op.fill == 0:
+            self._slices.setdefault(entry, []).append((share, origins))
+        else:
+            self._add_now(entry, share, origins)
+
+    def total(self, entry: Entry) -> Entry | None:
+        """Ask for this only when every share has been added."""
+        waiting = self._slices.pop(entry, [])
+        if len(waiting) > 1 and (merged := merge_disjoint([x.owner.node for x, _ in waiting])):
+            origins = tuple(dict.fromkeys(origin for _, each in waiting for origin in each))
+            waiting = [(reshape(merged, entry.shape), origins)]
+        for share, origins in waiting:
+            self._add_now(entry, share, origins)
+        return self._totals.get(entry)
+
+    def _add_now(self, entry: Entry, share: Entry, origins: tuple[Origin, ...]) -> None:
+        if entry in self._totals:
+            share = elementwise(lambda a, b: a + b, self._totals[entry], share, keeps_sparse=True)
+            if entry.owner.node.is_variable:
+                share = apply(Accumulate(**vars(share.node.op)), *share.node.inputs)
         self.emit(share, origins)
-        self.totals[entry] = share
+        self._totals[entry] = share
 
     def emit(self, entry: Entry, origins: tuple[Origin, ...]) -> None:
         fresh = adopt([entry], self._known, origins)
@@ -79,12 +103,13 @@ class _Sums:
         self._known.update(fresh)
 
 
-def _shares(node: Node, totals: Mapping[Entry, Entry]) -> Iterable[tuple[Entry, Entry]]:
+def _shares(node: Node, sums: _Sums) -> Iterable[tuple[Entry, Entry]]:
     """What `node` adds to the gradient of each of its inputs."""
     outputs = node.entries
-    if not node.op.is_loss and not any(entry in totals for entry in outputs):
+    totals = [sums.total(entry) for entry in outputs]
+    if not node.op.is_loss and not any(totals):
         return
-    heads = [totals.get(entry) or full(entry.shape, entry.dtype, 0) for entry in outputs]
+    heads = [x or full(y.shape, y.dtype, 0) for x, y in zip(totals, outputs, strict=True)]
     try:
         shares = node.op.gradient(node.inputs, outputs, heads)
         if len(shares) != len(node.inputs):

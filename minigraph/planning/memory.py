@@ -21,6 +21,7 @@ _HOME_WORDS = {
     "gradient": "a bound gradient",
     "state": "a bound array",
     "prepared": "kept between calls",
+    "temporary": "freed after the prologue",
     "sparse": "sparse",
 }
 

@@ -16,11 +16,17 @@ from minigraph.graph.op import Variable
 from minigraph.graph.spec import Slices
 from minigraph.planning.prologue import find_prologue
 
-Role = Literal["input", "head", "key", "output", "gradient", "state", "prepared", "sparse"]
+Role = Literal[
+    "input", "head", "key", "output", "gradient", "state", "prepared", "temporary", "sparse"
+]
 
 
 class Home(NamedTuple):
-    """A tensor outside the arena. A "state" is an input that the backward pass writes."""
+    """A tensor outside the arena.
+
+    A "state" is an input that the backward pass writes. A "temporary" exists only while its part of
+    the prologue runs, since in the arena a copy of the weights would take room for good.
+    """
 
     role: Role
     number: int
@@ -107,6 +113,9 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
     for entry in (entry.owner for node in later for entry in node.inputs):
         if entry.node in prologue and entry not in homes:
             homes[entry] = Home("prepared", len(homes))
+    for entry in (entry for node in first for entry in node.entries):
+        if entry not in homes and entry.spec.stype == "default":
+            homes[entry] = Home("temporary", len(homes))
     for entry in (entry for node in steps for entry in node.entries):
         if entry.spec.stype != "default" and entry not in homes:
             homes[entry] = Home("sparse", len(homes))

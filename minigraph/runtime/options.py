@@ -40,7 +40,7 @@ class BindOptions:
     check_nan: bool = False  # stop at the first node that makes a NaN or an infinity
     print_passes: bool = False  # print the graph after each pass
     disable: Collection[str] = ()  # lesser optimisations to leave out
-    # "fast" lets a GPU round the factors of float32 contractions to TF32
+    # "fast" lets a GPU round float32 factors to TF32, and a CPU use Winograd's algorithm anywhere
     precision: Precision = field(default_factory=default_precision)
 
     def __post_init__(self) -> None:

@@ -17,6 +17,7 @@ from minigraph.passes.recompute import recompute_cheap
 from minigraph.passes.simplify import merge_duplicates
 from minigraph.passes.slices import slice_batch
 from minigraph.passes.specialise import expand, lower
+from minigraph.passes.tolerance import mark_tolerant
 from minigraph.runtime.backend import Backend, Pass
 from minigraph.runtime.options import BindOptions
 
@@ -46,6 +47,8 @@ def _passes(
     backend: Backend, options: BindOptions, training: bool, backward: Backward | None
 ) -> Iterator[Pass]:
     yield partial(expand, training=training)
+    if options._allows("winograd"):
+        yield partial(mark_tolerant, everywhere=options.precision == "fast")
     if options._allows("layout"):
         yield choose_layout
     if backward:

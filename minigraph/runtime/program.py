@@ -137,8 +137,9 @@ class Program:
     def new_runners(self, straight: Callable[[range], Runner]) -> Runners:
         """A GPU's runners keep graphs of the addresses that they meet, so executors share none."""
         phases = self.schedule
+        prepare = [self._with_temporaries(span, straight(span)) for span in phases.preparations]
         return Runners(
-            [*zip(map(straight, phases.preparations), self._watched_spans, strict=True)],
+            [*zip(prepare, self._watched_spans, strict=True)],
             self.runner(range(phases.forward.start, phases.updates.stop), straight),
             self.runner(phases.forward, straight),
             straight(phases.backward),
@@ -165,6 +166,26 @@ class Program:
             after(frame)
 
         return run
+
+    def _with_temporaries(self, span: range, run: Runner) -> Runner:
+        homes = self.schedule.homes
+        own = [
+            operand
+            for step in self.steps[span.start : span.stop]
+            for entry, operand in zip(step.node.entries, step.outputs, strict=True)
+            if homes[entry].role == "temporary"
+        ]
+
+        def run_and_free(frame: Frame) -> None:
+            for operand in own:
+                frame.fill(
+                    operand.slot, allocate(frame.tensors[ARENA_SLOT].storage.ctx, operand.spec)
+                )
+            run(frame)
+            for operand in own:
+                del frame.tensors[operand.slot]
+
+        return run_and_free if own else run
 
     def homes(self, role: str) -> list[tuple[Home, int]]:
         return self._by_role.get(role, [])

@@ -51,6 +51,7 @@ def test_convolution_and_its_gradients(convolution, dtype):
 @pytest.fixture
 def always_winograd(monkeypatch):
     monkeypatch.setattr("minigraph.native.lowering._winograd_pays", lambda *_: True)
+    monkeypatch.setenv("MINIGRAPH_PRECISION", "fast")  # which allows it for an output too
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,7 @@ def main(arguments):
         text = call(
             "g++", *flags, "-E", "-P", "-include", BUILT / "shim.h", "-xc++", source, what=what
         ).stdout
+        text = re.sub(r"#pragma GCC unroll.*", "", text)  # unrolled tiles take g++ minutes
         table = "".join(kernel_table(next(work.glob("*.ptx")).read_text(), real.stderr))
         (work / "host.ii").write_text(
             SHARED.sub(rewrite_shared, text)
