@@ -43,6 +43,13 @@ class Compiler(Loader):
     def commands(self, flags: Sequence[str]) -> Sequence[Sequence[str]]:
         return [[*self.command, *flags]]
 
+    def source(self, unit: Sequence[Kernel]) -> str:
+        """After cuda_fp16.h, scalar.h converts float16 in hardware. Reading that header takes a
+        quarter of a small kernel's compile time, so it is left out where it is not needed."""
+        text = super().source(unit)
+        has_float16 = any("f16" in each for each in (text, *unit[0].flags))
+        return "#include <cuda_fp16.h>\n" * has_float16 + text
+
     def compile(self, unit: Sequence[Kernel]) -> bytes:
         try:
             return super().compile(unit)

@@ -11,8 +11,8 @@ struct CopyAxis {
 
 template <int RANK>
 struct CopyArgs {
-    i64 fill;  /* the item that is read where there is no source */
-    u32 count; /* of packs */
+    i64 fill;            /* the item that is read where there is no source */
+    u32 count;           /* of packs */
     CopyAxis axes[RANK]; /* the innermost first, which counts packs */
 };
 

@@ -55,8 +55,8 @@ INLINE void multiply(const Slice &left, const Slice &right, ITEM (&sums)[EACH][E
 }
 
 /* Rows are pixels and columns are filters; the sum runs over a patch. */
-GENERAL_KERNEL convolve(const ContractionArgs all, const ITEM *data, const ITEM *weights, ITEM *output,
-                const ITEM *bias) {
+GENERAL_KERNEL convolve(const ContractionArgs all, const ITEM *data, const ITEM *weights,
+                        ITEM *output, const ITEM *bias) {
     __shared__ Slice left, right;
     const ConvolveArgs &args = all.shape;
     const i64 taps = count_taps(args);
@@ -98,7 +98,7 @@ GENERAL_KERNEL convolve(const ContractionArgs all, const ITEM *data, const ITEM 
 /* Rows are filters and columns are a patch's items; the sum runs over one part of the pixels.
  * The result is (parts, filters, channels, taps). */
 GENERAL_KERNEL convolve_weight(const ContractionArgs all, const ITEM *data, const ITEM *heads,
-                       ITEM *result) {
+                               ITEM *result) {
     __shared__ Slice left, right;
     const ConvolveArgs &args = all.shape;
     const i64 taps = count_taps(args), patch = taps * args.channels,

@@ -46,11 +46,13 @@ GENERAL_KERNEL transpose(const CopyArgs args, const ITEM *source, ITEM *target) 
         seek<2>(args, rest, from, to);
         for (int c = threadIdx.x / SQUARE; c < SQUARE; c += THREADS / SQUARE)
             if (column + c < columns.size && row + lane < rows.size)
-                square[c][lane] = source[from + c * columns.source_stride + lane * rows.source_stride];
+                square[c][lane] =
+                    source[from + c * columns.source_stride + lane * rows.source_stride];
         __syncthreads();
         for (int r = threadIdx.x / SQUARE; r < SQUARE; r += THREADS / SQUARE)
             if (row + r < rows.size && column + lane < columns.size)
-                target[to + r * rows.target_stride + lane * columns.target_stride] = square[lane][r];
+                target[to + r * rows.target_stride + lane * columns.target_stride] =
+                    square[lane][r];
         __syncthreads();
     }
 }

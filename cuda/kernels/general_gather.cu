@@ -5,7 +5,8 @@ struct GatherArgs {
     i64 count, taken, inner, threads;
 };
 
-GENERAL_KERNEL gather(const GatherArgs args, const ITEM *source, const i64 *positions, ITEM *target) {
+GENERAL_KERNEL gather(const GatherArgs args, const ITEM *source, const i64 *positions,
+                      ITEM *target) {
     FOR_EACH_PACK (number, args.threads, 1) {
         i64 outer = number;
         const i64 column = take_digit(&outer, args.inner), row = take_digit(&outer, args.taken);
@@ -16,7 +17,8 @@ GENERAL_KERNEL gather(const GatherArgs args, const ITEM *source, const i64 *posi
 }
 
 /* A thread has one column of all the rows, so the sums need no atomics and keep their order. */
-GENERAL_KERNEL scatter(const GatherArgs args, const ITEM *source, const i64 *positions, ITEM *target) {
+GENERAL_KERNEL scatter(const GatherArgs args, const ITEM *source, const i64 *positions,
+                       ITEM *target) {
     FOR_EACH_PACK (number, args.threads, 1) {
         i64 outer = number;
         const i64 column = take_digit(&outer, args.inner);

@@ -153,7 +153,8 @@ GENERAL_KERNEL pool(const WindowArgs args, const ITEM *source, ITEM *target, WIN
         pool_all<1>(args, source, target, winners);
 }
 
-GENERAL_KERNEL unpool(const WindowArgs args, const ITEM *heads, ITEM *target, const WINNER *winners) {
+GENERAL_KERNEL unpool(const WindowArgs args, const ITEM *heads, ITEM *target,
+                      const WINNER *winners) {
     if (has_packs(args, heads, target))
         unpool_all<WIDE>(args, heads, target, winners);
     else

@@ -6,8 +6,6 @@
 #ifndef MINIGRAPH_PACKS_H
 #define MINIGRAPH_PACKS_H
 
-#include <cuda_fp16.h> /* before scalar.h, which then converts float16 in hardware */
-
 #include "indexing.h"
 
 typedef uint32_t u32;

@@ -1,10 +1,12 @@
 /* Pooling of float16 or float32 with small windows, by the rules of pooling.h and with its bits.
  *
- * Beside what tiles.h needs, the plan says whether it takes the MAXIMUM or the AVERAGE (with neither
- * it sums), and whether the WINNERS are saved.
+ * Beside what tiles.h needs, the plan says whether it takes the MAXIMUM or the AVERAGE (with
+ * neither it sums), and whether the WINNERS are saved.
  */
 #ifndef MINIGRAPH_POOL_H
 #define MINIGRAPH_POOL_H
+
+#include <cuda_fp16.h>
 
 #include "tiles.h"
 
@@ -49,7 +51,9 @@ INLINE void pool(const TileArgs &args, const Item *source, Item *target, u8 *win
     const Inputs<P, Item> inputs(args, source, at, padding);
 
     UNROLLED_FOR (int r = 0; r < P::DOWN; r++) {
-        const auto first = [&](int n) { return first_tap_inside<P>(at.y + r, at.x + n / P::LANES); };
+        const auto first = [&](int n) {
+            return first_tap_inside<P>(at.y + r, at.x + n / P::LANES);
+        };
         Item results[COUNT];
         u8 found[COUNT];
         if constexpr (P::MAXIMUM && sizeof(Item) == 2 && COUNT % 2 == 0) {
@@ -87,7 +91,8 @@ INLINE void pool(const TileArgs &args, const Item *source, Item *target, u8 *win
     }
 }
 
-/* A thread makes a stride of inputs for each of its outputs, so every tap's number is a constant. */
+/* A thread makes a stride of inputs for each of its outputs, so every tap's number is a constant.
+ */
 template <class P, class Item>
 INLINE void unpool(const TileArgs &args, const Item *head, Item *target, const u8 *winners) {
     typedef typename Outputs<P, Item>::High High;

@@ -1,5 +1,6 @@
 """CUDA kernels against the native ones, and against MXNet's recorded results."""
 
+import fcntl
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ from test_conformance import CASES
 from test_kernels import convolutions, poolings, whole_numbers
 
 import minigraph as mx
-from minigraph.runtime.backend import backend_for
+from minigraph.cuda.backend import CudaBackend, launches_for
+from minigraph.runtime.backend import Code, backend_for
 
 S = mx.sym
 x = S.Variable("x")
@@ -115,10 +117,28 @@ def test_check_operator_includes_the_gpu(name, attrs):
     mx.test_utils.check_operator(name, dtypes=["float32"], **attrs)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [c for c in CASES if c["group"] != "layers" or c["name"].endswith("/0")],
-    ids=lambda c: c["name"],
-)
-def test_matches_mxnet(case):
+GPU_CASES = [c for c in CASES if c["group"] != "layers" or c["name"].endswith("/0")]
+
+
+@pytest.fixture(scope="module")
+def compiled_together(tmp_path_factory):
+    """Starting nvcc takes most of the time, so all the cases' kernels are compiled in batches."""
+    kernels = []
+
+    def collect(self, steps):
+        kernels.extend(launch.kernel for step in steps for launch in launches_for(step))
+        return Code(steps)
+
+    # The second of two workers waits here, and then finds the kernels in the cache.
+    with open(tmp_path_factory.getbasetemp().parent / "kernels.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(CudaBackend, "compile", collect)
+            for case in GPU_CASES:
+                check.bind(mx, mx.gpu(), case)
+        backend_for(mx.gpu()).compiler.load(kernels)
+
+
+@pytest.mark.parametrize("case", GPU_CASES, ids=lambda case: case["name"])
+def test_matches_mxnet(case, compiled_together):
     assert check.failure(mx, mx.gpu(), case) is None

@@ -137,7 +137,6 @@ def test_the_tuned_kernels_are_as_lean_as_those_that_were_timed(dtype, kernels_f
     for name, kernel in chosen.items():
         registers, stack, spilled, instructions = compiled[kernel]
         text = "\n".join(instructions)
-        print(name, registers, len(instructions), stack, TIMED.get(name, ())[4:])
         assert spilled == 0 and stack <= 16, name
         # A division of integers starts by making its divisor a float, rounded up.
         assert not re.search(r"I2F\S*\.RP", text), name
