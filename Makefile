@@ -29,7 +29,11 @@ bench: $(READY) .peers/mxnet .peers/others
 bench-memory: $(READY) .peers/mxnet
 	$(BIN)/python benchmarks/memory.py --mxnet .peers/mxnet/bin/python $(ARGS)
 
-GPU_TESTS := env MX_CTX=gpu $(BIN)/python -m pytest -q -n 2 tests/gpu tests/reports
+ON_GPU := env MX_CTX=gpu $(BIN)/python -m pytest -q -n 2
+GPU_TESTS := $(ON_GPU) tests/gpu tests/reports
+# These are the tests that can reach a contraction.
+LAYER_TESTS := $(ON_GPU) tests/gpu/test_cuda_kernels.py tests/gpu/test_cuda_runtime.py \
+	tests/gpu/test_libraries.py tests/gpu/test_graphs.py tests/reports
 
 # On a real GPU: its tests, and then operators and networks beside PyTorch.
 gpu: $(READY) .peers/others
@@ -37,11 +41,16 @@ gpu: $(READY) .peers/others
 	$(GPU_TESTS)
 	$(BIN)/python benchmarks/run.py --ctx gpu --torch .peers/others/bin/python $(ARGS)
 
-# Without a GPU: the same tests through a stand-in driver, in both orders of threads.
+# Without a GPU: the same tests through a stand-in driver, in both orders of threads. They run with
+# the libraries, without them, and with a cuDNN that declines every layer.
 test-cuda: $(READY)
 	PYTHON=$(BIN)/python tests/hostcuda/setup
+	tests/hostcuda/run $(BIN)/python tests/hostcuda/selftest_libraries.py -q 2>&1 | tail -n 1 | grep OK
 	HOSTCUDA_REVERSE=0 tests/hostcuda/run $(GPU_TESTS)
-	HOSTCUDA_REVERSE=1 tests/hostcuda/run $(GPU_TESTS)
+	HOSTCUDA_REVERSE=1 tests/hostcuda/run $(GPU_TESTS) --ignore tests/gpu/test_machine_code.py
+	for order in 0 1; do for setting in HOSTCUDA_LIBRARIES=0 HOSTCUDA_UNSUPPORTED=1; do \
+		env HOSTCUDA_REVERSE=$$order $$setting tests/hostcuda/run $(LAYER_TESTS) || exit; \
+	done; done
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv

@@ -39,7 +39,7 @@ def divisor(size: int) -> Any:
 
 
 def misaligned(kernel: Kernel) -> Kernel:
-    return kernel._replace(flags=(*kernel.flags, "-DMISALIGNED"), share=False)
+    return Kernel(kernel.source, f"{kernel.entry}_misaligned", (*kernel.flags, "-DMISALIGNED"))
 
 
 @cached

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from minigraph.base import FLOAT16, FLOAT32, Array, DType
@@ -97,7 +98,12 @@ def _fits_tiles(
 def pool_launches(op: Window, step: Step) -> Iterator[Launch]:
     source, target = step.inputs[0], step.outputs[0]
     (images, channels), dtype = op.outer_and_inner(source.spec.shape), source.spec.dtype
-    if not _fits_tiles(op.sweep, images * channels, dtype, most_kernel=3, most_stride=3):
+    most = 3
+    if op.channels_last and all(axis.outputs == 1 and axis.kernel > most for axis in op.sweep):
+        # Older networks end in one window over the whole image. Its stride makes no difference, and
+        # with this one a thread reads the window once, or writes all its gradient.
+        op, most = replace(op, sweep=tuple(x._replace(stride=x.kernel) for x in op.sweep)), 8
+    if not _fits_tiles(op.sweep, images * channels, dtype, most_kernel=most, most_stride=most):
         return
     winners = [*step.inputs[1:], *step.outputs[1:], None][0]
     backward, tiling = isinstance(op, Unpool), _pool_tiling(op, channels, dtype)
@@ -121,7 +127,9 @@ def _pool_tiling(op: Window, channels: int, dtype: DType) -> _Tiling:
     _, high, wide = as_three_axes(op.sweep)
     width = PACK_BYTES // dtype.itemsize
     if op.channels_last:
-        return _Tiling(high, wide, 128, lanes=1 if channels % width else width)
+        return _Tiling(
+            high, wide, 128, lanes=1 if channels % width or count_taps(op.sweep) > 9 else width
+        )
     # A thread loads one pack from each row of the input, if both sides have whole packs.
     across, rest = divmod(width, wide.stride)
     if not rest and wide.size % width == 0 and wide.outputs % across == 0:

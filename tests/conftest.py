@@ -3,6 +3,7 @@ import pytest
 from hypothesis import settings
 
 import minigraph as mx
+from minigraph.runtime import cache
 
 # The shared checks then show their values when they fail, as tests do.
 pytest.register_assert_rewrite("support")
@@ -16,6 +17,7 @@ settings.load_profile("minigraph")
 def fresh_state():
     np.random.seed(0)
     mx.random.seed(0)
+    cache.programs.clear()  # some tests change a back end, and must not meet older programs
     with mx.name.NameManager():
         yield
 

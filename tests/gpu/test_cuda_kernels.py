@@ -1,17 +1,23 @@
 """CUDA kernels against the native ones, and against MXNet's recorded results."""
 
+import fcntl
+from collections import OrderedDict
+
 import numpy as np
 import pytest
 from conformance import check
-from gpu_support import run_on, side_by_side
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FLOATS, array, assert_same_bits, with_specials
-from test_conformance import CASES
-from test_kernels import convolutions, poolings, whole_numbers
+from support.corpus import CASES
+from support.gpu import run_on, side_by_side
+from support.kernels import whole_numbers
+from support.strategies import convolutions, poolings
 
 import minigraph as mx
-from minigraph.runtime.backend import backend_for
+from minigraph.cuda.backend import CudaBackend, launches_for
+from minigraph.runtime import cache
+from minigraph.runtime.backend import Code, backend_for
 
 S = mx.sym
 x = S.Variable("x")
@@ -114,10 +120,29 @@ def test_check_operator_includes_the_gpu(name, attrs):
     mx.test_utils.check_operator(name, dtypes=["float32"], **attrs)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [c for c in CASES if c["group"] != "layers" or c["name"].endswith("/0")],
-    ids=lambda c: c["name"],
-)
-def test_matches_mxnet(case):
+GPU_CASES = [c for c in CASES if c["group"] != "layers" or c["name"].endswith("/0")]
+
+
+@pytest.fixture(scope="module")
+def compiled_together(tmp_path_factory):
+    """Starting nvcc takes most of the time, so all the cases' kernels are compiled in batches."""
+    kernels = []
+
+    def collect(self, steps):
+        kernels.extend(launch.kernel for step in steps for launch in launches_for(step))
+        return Code(steps)
+
+    # The second of two workers waits here, and then finds the kernels in the cache.
+    with open(tmp_path_factory.getbasetemp().parent / "kernels.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(CudaBackend, "compile", collect)
+            patch.setattr(cache, "programs", OrderedDict())  # these programs have no kernels
+            for case in GPU_CASES:
+                check.bind(mx, mx.gpu(), case)
+        backend_for(mx.gpu()).compiler.load(kernels)
+
+
+@pytest.mark.parametrize("case", GPU_CASES, ids=lambda case: case["name"])
+def test_matches_mxnet(case, compiled_together):
     assert check.failure(mx, mx.gpu(), case) is None

@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support import array, bind, python, train_step
-from test_errors import check_wild_indices
-from test_ndarray import KEYS, VALUES
-from test_text import check_no_text_reaches_the_compiler
-from test_training import digits, parameters, ready_module
+from support.indexing import KEYS, VALUES, check_wild_indices
+from support.text import check_no_text_reaches_the_compiler
+from support.training import digits, parameters, ready_module
 
 import minigraph as mx
 from minigraph.cuda.storage import DeviceStorage

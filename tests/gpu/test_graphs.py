@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from gpu_support import GPU, assert_close, bind_on, needs_stand_in, normal, values_for
 from support import array, assert_same_bits, train_step
-from test_training import digits, parameters, ready_module
+from support.gpu import GPU, assert_close, bind_on, needs_stand_in, normal, values_for
+from support.training import digits, parameters, ready_module
 
 import minigraph as mx
 from minigraph.cuda import graphs
@@ -96,13 +96,12 @@ def test_new_head_gradients(counts):
 
 
 def test_a_grown_arena(counts):
-    """Dropout's mask makes the program for training larger than the one that was bound."""
-    net, values = network(lambda x: S.broadcast_add(x, S.Dropout(S.tile(x, (50, 1, 1, 1))).mean()))
+    net, values = network()
     executor = bind_on(GPU, net, values, "null")
     before = [executor.forward()[0].asnumpy() for _ in range(3)]
-    old = executor._execution._arena.address
-    executor.forward(is_train=True)
-    assert executor._execution._arena.address != old
+    old = executor._execution.arena.address
+    net.simple_bind(GPU, "null", shared_exec=executor, x0=(200, 3, 5, 5))
+    assert executor._execution.arena.address != old
     GPU.empty_cache()  # a stale graph would now use memory that has been freed
     assert_same_bits([executor.forward()[0].asnumpy() for _ in range(3)], before)
     assert counts["StreamBeginCapture_v2"] == 2

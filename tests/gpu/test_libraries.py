@@ -1,11 +1,12 @@
 """Which library runs a contraction, in which precision, and what happens without one."""
 
-import sys
 from functools import partial
 
 import numpy as np
 import pytest
-from gpu_support import (
+from networks import NETWORKS
+from support import assert_same_bits, python, train_step
+from support.gpu import (
     GPU,
     HAS_CUBLAS,
     HAS_CUDNN,
@@ -21,17 +22,13 @@ from gpu_support import (
     steps_of,
     values_for,
 )
-from support import ROOT, assert_same_bits, python, train_step
 
 import minigraph as mx
-from minigraph.cuda.backend import launches_for
+from minigraph.cuda.backend import _CudaCode, launches_for
 from minigraph.cuda.cublas import Cublas
 from minigraph.cuda.device import get_device
 from minigraph.cuda.foreign import places_of
 from minigraph.test_utils import check_memory_plan
-
-sys.path.append(str(ROOT / "benchmarks"))
-from networks import NETWORKS
 
 S = mx.sym
 pytestmark = pytest.mark.filterwarnings("error:.*runs on the host")
@@ -46,6 +43,10 @@ def deconv(filters, kernel, **attrs):
     return partial(S.Deconvolution, num_filter=filters, kernel=kernel, no_bias=False, **attrs)
 
 
+def activated(layer):
+    return lambda x: S.softsign(layer(x) / 16)
+
+
 # A layer, its data's shape, and what runs it in strict float32 and on the tensor cores.
 LAYERS = {
     "dense": (partial(S.FullyConnected, num_hidden=7), (5, 9), "cuBLAS", "cuBLAS"),
@@ -54,9 +55,15 @@ LAYERS = {
     "strided 1x1": (conv(8, (1, 1), stride=(2, 2)), (2, 4, 6, 5), "cuBLAS", "cuDNN"),
     "padded 1x1": (conv(8, (1, 1), pad=(1, 0)), (2, 4, 3, 5), "cuDNN", "cuDNN"),
     "stem": (conv(8, (7, 7), stride=(2, 2), pad=(3, 3)), (2, 3, 12, 9), "cuDNN", "cuDNN"),
-    "3x3": (conv(40, (3, 3), pad=(1, 1)), (2, 32, 5, 6), "cuDNN Winograd", "cuDNN"),
-    "3x3 NHWC": (conv(32, (3, 3), layout="NHWC"), (2, 5, 6, 32), "cuDNN Winograd", "cuDNN"),
-    "narrow 3x3": (conv(31, (3, 3)), (2, 32, 5, 6), "cuDNN", "cuDNN"),
+    "3x3 as an output": (conv(32, (3, 3)), (2, 32, 4, 4), "cuDNN", "cuDNN"),
+    "3x3": (activated(conv(40, (3, 3), pad=(1, 1))), (2, 32, 5, 6), "cuDNN Winograd", "cuDNN"),
+    "3x3 NHWC": (
+        activated(conv(32, (3, 3), layout="NHWC")),
+        (2, 5, 6, 32),
+        "cuDNN Winograd",
+        "cuDNN",
+    ),
+    "narrow 3x3": (activated(conv(31, (3, 3))), (2, 32, 5, 6), "cuDNN", "cuDNN"),
     "1-D": (conv(6, (3,), dilate=(2,), num_group=2), (2, 4, 11), "cuDNN", "cuDNN"),
     "3-D": (conv(4, (2, 3, 2), pad=(1, 0, 1)), (2, 3, 3, 4, 5), "cuDNN", "cuDNN"),
     "wide depthwise": (conv(4, (7, 7), num_group=4), (2, 4, 8, 9), "cuDNN", "cuDNN"),
@@ -258,3 +265,13 @@ def test_a_residual_network_trains_as_on_the_cpu(dtype, tolerance):
     found = run_on(GPU, net, values)
     assert_close(found, run_on(mx.cpu(), net, values), tolerance)
     assert_same_bits(found, run_on(GPU, net, values, recompute="all", poison=True))
+
+
+@pytest.mark.parametrize("dtype, tolerance", [("float32", 2e-5), ("float16", 2e-3)])
+def test_every_library_call_and_depthwise_kernel_has_a_numpy_reference(
+    dtype, tolerance, monkeypatch
+):
+    net, values = network([*LAYERS.values(), (conv(4, (3, 3), num_group=4), (2, 4, 5, 5))], dtype)
+    found = run_on(GPU, net, values)
+    monkeypatch.setattr(_CudaCode, "has_kernel", lambda self, index: False)
+    assert_close(found, run_on(GPU, net, values), tolerance)

@@ -8,19 +8,21 @@ import importlib.util
 import re
 import shutil
 import subprocess
+from collections import OrderedDict
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from gpu_support import GPU, side_by_side
 from support import FLOATS
+from support.gpu import GPU, side_by_side
 
 import minigraph as mx
 from minigraph.codegen.render import HEADERS
 from minigraph.cuda import backend
 from minigraph.cuda.compiler import FLAGS, KERNELS, Compiler, find_nvcc
 from minigraph.cuda.launch import misaligned
+from minigraph.runtime import cache
 from minigraph.runtime.backend import Code, backend_for
 
 S = mx.sym
@@ -48,6 +50,7 @@ class Compiled(NamedTuple):
 def kernels_for(monkeypatch):
     """The kernels that a network would launch, with no need to build them for the stand-in."""
     monkeypatch.setattr(backend.CudaBackend, "compile", lambda self, steps: Code(steps))
+    monkeypatch.setattr(cache, "programs", OrderedDict())  # no other test may find these programs
 
     def find(net, shapes, dtype, grad_req="write", **switches):
         shapes = {f"x{number}": shape for number, shape in enumerate(shapes)}
@@ -137,7 +140,6 @@ def test_the_tuned_kernels_are_as_lean_as_those_that_were_timed(dtype, kernels_f
     for name, kernel in chosen.items():
         registers, stack, spilled, instructions = compiled[kernel]
         text = "\n".join(instructions)
-        print(name, registers, len(instructions), stack, TIMED.get(name, ())[4:])
         assert spilled == 0 and stack <= 16, name
         # A division of integers starts by making its divisor a float, rounded up.
         assert not re.search(r"I2F\S*\.RP", text), name
@@ -164,6 +166,7 @@ def test_kernels_compile_without_a_warning_or_a_spill(dtype, architecture, kerne
         lambda x: S.min(S.log(S.abs(x) ** 1.5), axis=1),
         lambda x: S.transpose(S.tile(x, (9, 1, 1, 9)), (3, 1, 2, 0)),
     ]
+    rows.append((partial(pool, kernel=(7, 7), pad=(0, 0), layout="NHWC"), (2, 7, 7, 8)))
     rows += [(layer, (2, 8, 8, 8)) for layer in layers]
     wider = {"stride": (2, 2)}, {"stride": (2, 2), "kernel": (5, 5)}
     rows += [(partial(depthwise, **attrs), LAST) for attrs in wider]

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from gpu_support import GPU, needs_stand_in
 from support import array, python
+from support.gpu import GPU, needs_stand_in
 
 import minigraph as mx
 from minigraph.codegen.loader import Kernel
@@ -59,19 +59,19 @@ def test_a_thread_can_upload_after_the_main_one_has_ended():
 import threading, numpy as np, minigraph as mx
 def upload():
     threading.main_thread().join()
-    print(mx.nd.array(np.arange(3_000_000), mx.gpu()).asnumpy()[-1])
+    print(int(mx.nd.array(np.arange(3_000_000), mx.gpu()).asnumpy()[-1]))
 mx.nd.array(np.arange(3_000_000), mx.gpu())
 threading.Thread(target=upload).start()
 """
     result = python("-c", script)
-    assert (result.stdout, result.stderr) == ("2999999.0\n", "")
+    assert (result.stdout, result.stderr) == ("2999999\n", "")
 
 
 def test_copies_between_gpus_do_not_go_through_the_host():
     script = """
 import numpy as np, minigraph as mx
 from minigraph.cuda.storage import DeviceStorage
-from test_training import digits, parameters, ready_module
+from support.training import digits, parameters, ready_module
 if mx.context.num_gpus() < 2:
     raise SystemExit(print("one GPU"))
 first, read = mx.nd.array([1, 2, 3], mx.gpu(0)), DeviceStorage.read

@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from gpu_support import (
+from support import FLOATS, array, assert_same_bits, train_step, with_specials
+from support.gpu import (
     GPU,
     assert_close,
     assert_like_the_cpu,
@@ -18,7 +19,6 @@ from gpu_support import (
     values_for,
     whole_numbers,
 )
-from support import FLOATS, array, assert_same_bits, train_step, with_specials
 
 import minigraph as mx
 from minigraph.cuda import backend, lowering, sums, tiles
@@ -124,12 +124,18 @@ POOLINGS = [
 ]
 
 
+WHOLE_IMAGES = [(window(7, 1, 0), (3, 7, 7, 8)), (window(4, 3, 1), (3, 3, 4, 5))]
+
+
 def pooling_network(kind):
     makers, shapes = [], []
     for (attrs, (channels, *sizes)), last in itertools.product(POOLINGS, (False, True)):
         layout = ("N{}C" if last else "NC{}").format("HW"[-len(sizes) :])
         makers.append(partial(S.Pooling, pool_type=kind, layout=layout, **attrs))
         shapes.append((3, *sizes, channels) if last else (3, channels, *sizes))
+    for attrs, shape in WHOLE_IMAGES:
+        makers.append(partial(S.Pooling, pool_type=kind, layout="NHWC", **attrs))
+        shapes.append(shape)
     return side_by_side(makers), shapes
 
 
@@ -169,7 +175,7 @@ SUMS = [
 def test_sums_keep_the_order_of_the_cpu(dtype):
     net = side_by_side([partial(S.sum, axis=1, keepdims=True)] * len(SUMS))
     executor = assert_like_the_cpu(
-        net, values_for(net, [x for x, _ in SUMS], cancelling, dtype), "null"
+        net, values_for(net, [x for x, _ in SUMS], cancelling, dtype), "null", disable="folding"
     )
     first = {}
     for launch in launches_of(executor):

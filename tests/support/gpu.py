@@ -4,11 +4,11 @@ import os
 
 import numpy as np
 import pytest
-from support import array, assert_same_bits, train_step
 
 import minigraph as mx
 from minigraph.cuda.backend import launches_for
 from minigraph.test_utils import environment
+from support import array, assert_same_bits, train_step
 
 S = mx.sym
 GPU = mx.gpu()
