@@ -26,7 +26,7 @@ from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Req
 from minigraph.passes.column_sums import fuse_column_sums, fuse_terms_of_sums
 from minigraph.runtime.backend import Backend, Code, Frame, Pass, Runner, Step
-from minigraph.runtime.context import Context
+from minigraph.runtime.context import Context, gpu
 from minigraph.runtime.options import BindOptions
 from minigraph.runtime.program import warn_once
 from minigraph.runtime.tensor import Storage
@@ -74,7 +74,7 @@ class CudaBackend(Backend):
     slice_bytes = 0  # a GPU needs the whole batch to keep it busy
 
     def __init__(self, device: Device) -> None:
-        self.device = device
+        self.device, self.ctx = device, gpu(device.number)
         self.libraries = Libraries(device)
         self.recorder = Recorder(device)
 

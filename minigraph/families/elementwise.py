@@ -138,6 +138,8 @@ class Elementwise(Primitive):
 class _Aligned(Elementwise):
     """Another operator's arithmetic, on operands that already broadcast as it means them to."""
 
+    name = "Elementwise"
+
     op: Elementwise
     dtype: DType
 

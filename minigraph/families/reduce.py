@@ -74,7 +74,10 @@ def reduce(kind: Reduction, entry: Entry, axes: Collection[int], any_order: bool
 
 
 def _reduce_middle(kind: Reduction, entry: Entry, any_order: bool) -> Entry:
-    """A long axis is cut into spans, by shape alone, so that threads can share it."""
+    """A long axis is reduced in two stages, so that threads can share it.
+
+    The spans follow from the shape alone, and so every back end adds in the same order.
+    """
     _, count, inner = entry.shape
     span = 8192 if inner == 1 else 256
     if count > 2 * span and kind not in ("argmax", "argmin"):

@@ -56,7 +56,8 @@ class Graph:
             if not node.is_variable:
                 results = ", ".join(f"{names[entry]}: {entry.spec}" for entry in node.entries)
                 inputs = ", ".join(names[entry] for entry in node.inputs)
-                lines.append(f"  {results} = {node.op.name}({inputs})  # {node.name}")
+                flags = "".join(f"[{name}]" for name, x in vars(node.op).items() if x is True)
+                lines.append(f"  {results} = {node.op.name}{flags}({inputs})  # {node.name}")
         return "\n".join([*lines, f"  return {', '.join(names[entry] for entry in self.roots)}"])
 
     def forward_nodes(self) -> set[Node]:

@@ -19,7 +19,7 @@ class Origin(NamedTuple):
     name: str
     operator: str
     backward: bool = False
-    again: bool = False  # whether backward repeats the forward work, in place of keeping its result
+    again: bool = False  # whether this is the forward work, which backward recomputes
 
     @property
     def label(self) -> str:

@@ -40,7 +40,7 @@ class PlannedTensor:
 class PlannedStep:
     """One kernel. Tensors are given by their positions in `MemoryPlan.tensors`."""
 
-    nodes: tuple[str, ...]  # whose work it does: several if fused; "x_backward" for a gradient
+    nodes: tuple[str, ...]  # the nodes that it stands for; "x_backward" is the gradient of x
     kernel: str
     phase: Phase
     reads: tuple[int, ...]

@@ -1,7 +1,8 @@
-"""Cut the forward pass into segments, and keep only what crosses from one to the next.
+"""Gradient checkpointing: keep only a few values of the forward pass, and recompute the rest.
 
-The backward pass runs each segment but the last again. Even segments need memory for about the
-square root of the depth; here earlier ones may be longer, as fewer checkpoints wait behind them.
+The forward pass is split into segments where the fewest bytes are live. Only those values are kept,
+and backward runs each segment but the last again. Equal segments need memory for about the square
+root of the depth. Here earlier ones may be longer, as fewer checkpoints are alive behind them.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ class _Costs(NamedTuple):
     """Bytes, for each step of the forward pass."""
 
     saved: Sequence[int]
-    crossing: Sequence[int]  # what a cut after it must keep
+    crossing: Sequence[int]  # live after it, so a split there must keep them
     working: Sequence[int]  # a guess at what its gradient needs beside the saved values
 
 
@@ -74,7 +75,7 @@ def _cut(costs: _Costs, budget: float) -> list[int] | None:
             return cuts
         if saved_before[end] == saved_before[start]:
             return None
-        # The cut that holds least for what it frees, in the later half so that there is progress.
+        # Split where least is kept for what is freed, and in the later half, so as to make progress.
         cuts.append(
             min(
                 reversed(range((start + end) // 2, end)),

@@ -18,7 +18,7 @@ MAX_OPERANDS = 10
 
 @dataclass
 class _Group:
-    """Nodes, last first, that run as one where the last of them stood."""
+    """Maps that become one kernel, which takes the place of the last. That one is listed first."""
 
     position: int
     members: list[Node]
@@ -40,7 +40,7 @@ def fuse(graph: Graph) -> Graph:
 
 
 def _form_groups(graph: Graph) -> dict[Node, _Group]:
-    """A node may join the group that reads it first: every other reader still comes later."""
+    """A node may join the group of its first reader, since its other readers still come later."""
     readers, roots, forward = graph.readers(), set(graph.roots), graph.forward_nodes()
     groups: dict[Node, _Group] = {}
     for position, node in reversed(list(enumerate(graph.nodes))):

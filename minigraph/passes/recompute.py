@@ -1,4 +1,4 @@
-"""Work values out again in the backward pass, in place of keeping them. The bits are the same."""
+"""Rematerialisation: backward computes values again instead of keeping them, to the same bits."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from minigraph.families.map import Map
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 
-_LONGEST_CHAIN = 4  # of cheap operators between a kept value and one that is worked out from it
+_LONGEST_CHAIN = 4  # of cheap operators between a kept value and one that is recomputed from it
 _SMALL = 16  # an operand so many times smaller than the result costs nothing to keep
 
 

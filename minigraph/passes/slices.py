@@ -1,7 +1,7 @@
 """Run a large batch a few samples at a time, so that its values stay small and in cache.
 
-The nodes that treat samples apart become the body of a loop, from a `TakeSlice` of the data to a
-`JoinSlices` for each value that is needed whole.
+The nodes in which no sample affects another become the body of a loop. It starts with a `TakeSlice`
+of the data, and ends with a `JoinSlices` for each value that is needed for the whole batch.
 """
 
 from __future__ import annotations

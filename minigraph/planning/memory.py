@@ -89,7 +89,7 @@ def aligned(size: int) -> int:
 
 
 def _candidates(result: Entry, pairs: Sequence[tuple[int, int]]) -> list[Entry]:
-    """The inputs that the operator allows `result` to replace, under every name that it has."""
+    """The inputs that `result` may overwrite. One that is read twice must allow it both times."""
     allowed, barred = [], set()
     for position, entry in enumerate(result.node.inputs):
         alike = entry.dtype == result.dtype and entry.spec.size == result.spec.size

@@ -32,7 +32,7 @@ def find_prologue(
                 constant.add(node)
             if node.hooks.prepares:
                 wanted.append(Entry(node))
-        else:  # worth keeping are constants, values for each channel, and weights
+        else:  # of its inputs, it is worth keeping constants, weights, and values for each channel
             weights = node.inputs[1:2] if isinstance(node.op, Contraction) else ()
             wanted += [
                 entry
@@ -45,7 +45,7 @@ def find_prologue(
 
 
 def _can_keep(node: Node) -> bool:
-    """A contraction is no preparation, and may have to write into a Concat in the arena."""
+    """A contraction stays out of the prologue, since it may write into a Concat in the arena."""
     return node.op.pure and not isinstance(node.op, Contraction)
 
 

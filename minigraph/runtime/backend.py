@@ -18,7 +18,7 @@ from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Output, Req
 from minigraph.graph.sparse import SparseValue, align
 from minigraph.graph.spec import TensorSpec
-from minigraph.runtime.context import Context
+from minigraph.runtime.context import Context, cpu
 from minigraph.runtime.options import BindOptions
 from minigraph.runtime.tensor import SparseTensor, Storage, Tensor
 
@@ -99,6 +99,7 @@ class Code:
 
 class Backend:
     name = "numpy"
+    ctx = cpu()
     slice_bytes = 8 << 20  # the largest value of a slice of a batch; 0 for no slices
 
     def allocate(self, ctx: Context, size: int) -> Storage:

@@ -40,7 +40,6 @@ class _Prepared:
         self,
         op: Op,
         specs: Sequence[TensorSpec],
-        ctx: Context,
         backend: Backend,
         precision: Precision,
     ) -> None:
@@ -49,9 +48,11 @@ class _Prepared:
         self.results = [entry.spec for entry in graph.outputs]
         self.program = program = program_for(graph, backend, one_call_options(precision))
         self.runners = program.new_runners(program.code.runner)
-        self.constants = [allocate(ctx, TensorSpec((), value.dtype)) for value in values]
+        self.constants = [allocate(backend.ctx, TensorSpec((), value.dtype)) for value in values]
         for tensor, value in zip(self.constants, values, strict=True):
             tensor.write(value)
+        # Most operators need no arena. The others must not keep theirs between calls.
+        self.arena = None if program.allocation.arena_size else Arena(backend.ctx)
         self.is_one_map = len(program.steps) == 1 and isinstance(program.steps[0].node.op, Map)
 
     def can_write(self, target: Tensor, spec: TensorSpec, inputs: Sequence[Tensor]) -> bool:
@@ -74,7 +75,7 @@ def invoke(
 ) -> list[Tensor]:
     """Return the outputs. They are the `targets` where those fit; the caller copies the others."""
     specs = tuple([tensor.spec for tensor in inputs])
-    prepared = _prepare(repr(op), op, specs, ctx, backend_for(ctx), default_precision())
+    prepared = _prepare(repr(op), op, specs, backend_for(ctx), default_precision())
     outputs = [
         targets[number]
         if number < len(targets) and prepared.can_write(targets[number], spec, inputs)
@@ -82,7 +83,7 @@ def invoke(
         for number, spec in enumerate(prepared.results)
     ]
     bound = {"input": [*inputs, *prepared.constants], "output": outputs}
-    Call(prepared.program, prepared.runners, Arena(ctx), bound).forward()
+    Call(prepared.program, prepared.runners, prepared.arena or Arena(ctx), bound).forward()
     return outputs
 
 

@@ -35,7 +35,7 @@ class BindOptions:
     inplace: bool = True  # let a step overwrite an input that nothing reads later
     reuse: bool = True  # let values whose lifetimes do not overlap share memory
     fusion: bool = True  # run chains of elementwise operators as one kernel
-    recompute: Recompute = "cheap"  # what backward works out again, in place of keeping it
+    recompute: Recompute = "cheap"  # which values backward computes again, so as not to keep them
     poison: bool = False  # fill dead memory with NaN, and test each in-place step
     check_nan: bool = False  # stop at the first node that makes a NaN or an infinity
     print_passes: bool = False  # print the graph after each pass

@@ -40,3 +40,18 @@ def test_no_other_python_is_marked_so_that_it_would_not_run():
 def test_the_reference_is_current():
     page = python("-c", "from tools.list_operators import page; print(page(), end='')").stdout
     assert (ROOT / "docs/reference.md").read_text() == page, "run tools/list_operators.py"
+
+
+def test_the_worked_trace_is_what_the_engine_does():
+    page = ROOT / "docs/architecture.md"
+    show_kernel = """
+from minigraph.native.formulas import row_kernel
+print(row_kernel(executor._execution.main.program.steps[5].node.op.epilogue.formula).source)
+"""
+    printed = python("-c", code_of(page) + show_kernel, MINIGRAPH_CPU="native").stdout
+    lines = [line.strip() for line in printed.splitlines()]
+    extracts = (code_of(page, "text") + code_of(page, "c")).splitlines()
+    remaining = iter(lines)
+    for line in filter(None, extracts):
+        assert line.strip() in remaining, line  # in this order
+    assert {line for line in lines if line.startswith("After ")} <= set(extracts)

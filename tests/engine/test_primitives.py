@@ -44,8 +44,10 @@ def test_numpy_can_run_every_step_of_a_native_program(grad_req, monkeypatch):
     }
     executor = bind(net, values, grad_req)
     kinds = {type(step.node.op).__name__ for step in executor._execution.main.program.steps}
-    assert {"Direct", "Winograd", "Depthwise", "CopyInto"} <= kinds
-    if grad_req == "write":
+    assert {"Direct", "Winograd", "Depthwise"} <= kinds
+    if grad_req == "null":
+        assert "CopyInto" in kinds
+    else:
         assert {"ColumnSums", "DirectParts", "WinogradParts", "DepthwiseParts"} <= kinds
     compiled = [executor.forward()[0].asnumpy(), *train_step(executor)]
     monkeypatch.setattr(_NativeCode, "has_kernel", lambda self, index: False)

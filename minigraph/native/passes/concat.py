@@ -1,7 +1,7 @@
-"""Let convolutions write straight into the tensor that joins their channels.
+"""Let convolutions write straight into the result of the Concat that joins their channels.
 
-Each hands the unfinished tensor on to the next, which works on it in place. So every value still
-has one writer, and the planner needs to know nothing of this.
+Each passes the partly written result to the next, which works on it in place. So every value still
+has one writer, and the memory planner needs no special case.
 """
 
 from __future__ import annotations
