@@ -75,7 +75,7 @@ def _cut(costs: _Costs, budget: float) -> list[int] | None:
             return cuts
         if saved_before[end] == saved_before[start]:
             return None
-        # Split where least is kept for what is freed, and in the later half, so as to make progress.
+        # Split where least is kept for what is freed. The later half ensures progress.
         cuts.append(
             min(
                 reversed(range((start + end) // 2, end)),
