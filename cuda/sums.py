@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from minigraph.base import FLOAT16, FLOAT32
+from minigraph.base import FLOAT16, FLOAT32, is_floating
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type, output_types
 from minigraph.codegen.structures import structure, u32
@@ -49,7 +49,7 @@ class _Columns(NamedTuple):
 
 def sum_launches(op: Reduce, step: Step) -> Iterator[Launch]:
     data, result = step.inputs[0].spec, step.outputs[0].spec
-    if op.kind != "sum" or data.dtype.kind != "f":
+    if op.kind != "sum" or not is_floating(data.dtype):
         return
     if data.shape[-1] > 1:
         formula, constants, _ = compile_expression(placeholders(1), [data.dtype], result.dtype)

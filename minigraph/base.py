@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +21,42 @@ Array = NDArray[Any]
 DType = np.dtype[Any]
 FLOAT16, FLOAT32, FLOAT64 = np.dtype("float16"), np.dtype("float32"), np.dtype("float64")
 UINT8, INT8, INT32, INT64 = (np.dtype(name) for name in ("uint8", "int8", "int32", "int64"))
-# A type's position here is its number in MXNet's files.
-DTYPES: tuple[DType, ...] = (FLOAT32, FLOAT64, FLOAT16, UINT8, INT32, INT8, INT64)
+
+
+class ElementType(NamedTuple):
+    is_floating: bool
+    code: int  # its number in MXNet's files
+    c_name: str  # in scalar.h
+    working: DType  # in which floating-point arithmetic on it is done
+    accumulator: DType  # in which it is reduced
+
+
+ELEMENT_TYPES: dict[DType, ElementType] = {
+    FLOAT32: ElementType(True, 0, "f32", FLOAT32, FLOAT32),
+    FLOAT64: ElementType(True, 1, "f64", FLOAT64, FLOAT64),
+    FLOAT16: ElementType(True, 2, "f16", FLOAT32, FLOAT32),
+    UINT8: ElementType(False, 3, "u8", FLOAT32, INT64),
+    INT32: ElementType(False, 4, "i32", FLOAT64, INT64),
+    INT8: ElementType(False, 5, "i8", FLOAT32, INT64),
+    INT64: ElementType(False, 6, "i64", FLOAT64, INT64),
+}
+DTYPES: tuple[DType, ...] = tuple(ELEMENT_TYPES)
+DTYPES_BY_CODE = {row.code: dtype for dtype, row in ELEMENT_TYPES.items()}
+_FLOATING = {dtype for dtype, row in ELEMENT_TYPES.items() if row.is_floating}
+_STORAGE_ONLY = {dtype for dtype in _FLOATING if ELEMENT_TYPES[dtype].working != dtype}
+
+
+def is_floating(dtype: DType) -> bool:
+    return dtype in _FLOATING
+
+
+def is_storage_only(dtype: DType) -> bool:
+    """Whether it is a floating-point type that is widened to float32 for all arithmetic."""
+    return dtype in _STORAGE_ONLY
+
+
+def accumulator_type(dtype: DType) -> DType:
+    return ELEMENT_TYPES[dtype].accumulator
 
 
 class MXNetError(RuntimeError):
@@ -75,7 +109,7 @@ def as_dtype(value: Any) -> DType:
         dtype: DType | None = np.dtype(value)
     except (TypeError, ValueError, SyntaxError):
         dtype = None
-    if value is None or dtype is None or dtype not in DTYPES:
+    if value is None or dtype is None or dtype not in ELEMENT_TYPES:
         names = [supported.name for supported in DTYPES]
         raise MXNetError(f"{value!r} is not a supported type", suggest(value, names))
     return dtype

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from minigraph.base import FLOAT16, FLOAT32, FLOAT64, DType
+from minigraph.base import FLOAT32, FLOAT64, DType, accumulator_type, is_storage_only
 from minigraph.families.elementwise import Elementwise, differentiable_cast
 from minigraph.families.map import cast, elementwise
-from minigraph.families.reduce import Reduction, accumulator_type, reduce
+from minigraph.families.reduce import Reduction, reduce
 from minigraph.graph import expr
 from minigraph.graph.attributes import require
 from minigraph.graph.build import apply, reshape
@@ -245,7 +245,7 @@ class _SafeScale(Elementwise):
 
 def lp_norm(data: Entry, p: int, total: Callable[[Entry], Entry]) -> Entry:
     """For a p of 2 or 3. In the next wider type, no power of a finite input leaves the range."""
-    wide = differentiable_cast(data, FLOAT32 if data.dtype == FLOAT16 else FLOAT64)
+    wide = differentiable_cast(data, FLOAT32 if is_storage_only(data.dtype) else FLOAT64)
     return apply(_Root(p), total(apply(_Power(p), wide)))
 
 

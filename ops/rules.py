@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from minigraph.base import MXNetError
+from minigraph.base import MXNetError, is_floating
 from minigraph.families.elementwise import differentiable_cast
 from minigraph.graph.attributes import make_op, require
 from minigraph.graph.build import apply
@@ -27,7 +27,7 @@ class FloatOp(Op):
 
     def infer_type(self, inputs: Types, outputs: Types) -> tuple[Types, Types]:
         inputs, outputs = super().infer_type(inputs, outputs)
-        if inputs[0] is not None and inputs[0].kind != "f":
+        if inputs[0] is not None and not is_floating(inputs[0]):
             raise MXNetError(f"it cannot work on {inputs[0]}", "Cast its input to float32")
         return inputs, outputs
 

@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from minigraph.base import FLOAT16, FLOAT64, INT64, DType
+from minigraph.base import (
+    ELEMENT_TYPES,
+    FLOAT64,
+    INT64,
+    DType,
+    is_floating,
+    is_storage_only,
+)
 from minigraph.graph.formula import BOOL, FROM_LIBM, Formula, Instruction
 
 HEADERS = Path(__file__).parent
@@ -29,7 +36,7 @@ _OPERATORS = {
 
 def c_type(dtype: DType) -> str:
     """The name that scalar.h gives a type."""
-    return "bool" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
+    return "bool" if dtype == BOOL else ELEMENT_TYPES[dtype].c_name
 
 
 def input_types(formula: Formula) -> list[DType]:
@@ -79,12 +86,12 @@ def _operation(step: Instruction, instructions: Sequence[Instruction]) -> str:
 
 
 def _cast(text: str, source: DType, target: DType) -> str:
-    if source == FLOAT16:
-        return f"widen_f16({text})"
-    if target == FLOAT16:
-        return f"narrow_f16({text})"
+    if is_storage_only(source):
+        return f"widen_{c_type(source)}({text})"
+    if is_storage_only(target):
+        return f"narrow_{c_type(target)}({text})"
     if target == BOOL:
         return f"{text} != 0"
-    if source.kind == "f" and target.kind != "f":
+    if is_floating(source) and not is_floating(target):
         text = f"saturate({text})"
     return f"({c_type(target)}){text}"

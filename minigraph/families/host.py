@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from minigraph.base import FLOAT16, FLOAT32, Array, MXNetError
+from minigraph.base import FLOAT32, Array, MXNetError, is_storage_only
 from minigraph.graph.build import apply_all
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Op, Output
@@ -65,7 +65,7 @@ class NumPyGradient(Op):
 
 
 def _widened(array: Array) -> Array:
-    return array.astype(FLOAT32) if array.dtype == FLOAT16 else array
+    return array.astype(FLOAT32) if is_storage_only(array.dtype) else array
 
 
 def _store(results: Any, outputs: Sequence[Output], function: str) -> None:

@@ -10,10 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from minigraph.base import FLOAT64, INT64, Array, DType
+from minigraph.base import FLOAT64, INT64, Array, DType, accumulator_type
 from minigraph.families.map import cast
 from minigraph.graph.build import apply, reshape
-from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Op, Output
 from minigraph.graph.spec import Shape, TensorSpec
@@ -80,10 +79,6 @@ def _reduce_middle(kind: Reduction, entry: Entry, any_order: bool) -> Entry:
     if count > 2 * span and kind not in ("argmax", "argmin"):
         entry = apply(Reduce(kind, span, any_order), entry)
     return apply(Reduce(kind, entry.shape[1], any_order), entry)
-
-
-def accumulator_type(dtype: DType) -> DType:
-    return working_type(dtype) if dtype.kind == "f" else INT64
 
 
 def sum_to(entry: Entry, shape: Shape, dtype: DType, any_order: bool = False) -> Entry:

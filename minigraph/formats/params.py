@@ -10,7 +10,16 @@ from typing import BinaryIO
 
 import numpy as np
 
-from minigraph.base import DTYPES, INT64, Array, DType, MXNetError
+from minigraph.base import (
+    DTYPES_BY_CODE,
+    ELEMENT_TYPES,
+    FLOAT32,
+    INT64,
+    Array,
+    DType,
+    MXNetError,
+    is_floating,
+)
 from minigraph.formats.kinds import PARAMS_MAGIC, START_BYTES, describe_stranger
 from minigraph.graph.sparse import SparseValue
 from minigraph.graph.spec import MAX_RANK, STORAGE_TYPES, Shape, check_shape
@@ -43,9 +52,11 @@ def _dump_array(value: Value) -> Iterator[bytes | memoryview]:
         data = value
         # In the other layouts a shape of () means that there is no array.
         header = struct.pack("<Ii", _WITH_STORAGE if value.shape else _NUMPY_SHAPES, 0)
-    header += _dump_shape(value.shape) + struct.pack("<iii", _CPU, 0, DTYPES.index(data.dtype))
+    header += _dump_shape(value.shape) + struct.pack(
+        "<iii", _CPU, 0, ELEMENT_TYPES[data.dtype].code
+    )
     for part in indices:
-        header += struct.pack("<i", DTYPES.index(INT64)) + _dump_shape(part.shape)
+        header += struct.pack("<i", ELEMENT_TYPES[INT64].code) + _dump_shape(part.shape)
     yield header
     for part in (data, *(part.astype(INT64, copy=False) for part in indices)):
         yield np.ascontiguousarray(part, part.dtype.newbyteorder("<")).reshape(-1).data
@@ -87,13 +98,13 @@ def _load_array(reader: _Reader) -> Value:
     oldest = magic not in (_WIDE_SHAPES, _WITH_STORAGE, _NUMPY_SHAPES)
     shape = reader.shape(magic, "I") if oldest else reader.shape()
     if not shape and magic != _NUMPY_SHAPES:
-        return np.zeros(0, DTYPES[0])
+        return np.zeros(0, FLOAT32)
     reader.numbers("ii")  # the device that it was saved from
     dtype = reader.dtype()
     if not code:
         return reader.array(dtype, shape)
     layouts = [(reader.dtype(), reader.shape()) for _ in range(2 if stype == "csr" else 1)]
-    if any(index_type.kind == "f" for index_type, _ in layouts):
+    if any(is_floating(index_type) for index_type, _ in layouts):
         raise MXNetError("its indices are not integers: the file is damaged")
     data = reader.array(dtype, stored_shape)
     *pointers, indices = (reader.array(*layout).astype(INT64) for layout in layouts)
@@ -127,9 +138,9 @@ class _Reader:
 
     def dtype(self) -> DType:
         (code,) = self.numbers("i")
-        if not 0 <= code < len(DTYPES):
+        if code not in DTYPES_BY_CODE:
             raise MXNetError(f"its element type, number {code}, is not supported")
-        return DTYPES[code]
+        return DTYPES_BY_CODE[code]
 
     def shape(self, rank: int | None = None, layout: str = "q") -> Shape:
         rank = self.numbers("i")[0] if rank is None else rank

@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigraph.base import FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType
+from minigraph.base import (
+    ELEMENT_TYPES,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    Array,
+    DType,
+    is_floating,
+    is_storage_only,
+)
 from minigraph.graph.expr import Expr, Operand, constant
 from minigraph.graph.spec import Shape
 
@@ -121,17 +130,17 @@ class Formula(NamedTuple):
 def cast_array(values: Any, dtype: DType) -> Array:
     """Cast as every back end does: to float16 through float32, and to integers through int64."""
     array = np.asarray(values)
-    if array.dtype.kind == "f" and dtype.kind in "iu":
+    if array.dtype.kind == "f" and not is_floating(dtype) and dtype != BOOL:
         limit = 2.0**63 - 1024  # the largest float64 that is an int64
         array = np.nan_to_num(array.astype(FLOAT64)).clip(-limit, limit).astype(INT64)
-    elif dtype == FLOAT16 and array.dtype != FLOAT16:
+    elif is_storage_only(dtype) and array.dtype != dtype:
         array = array.astype(FLOAT32, copy=False)
     return np.asarray(array.astype(dtype, copy=False))
 
 
 def working_type(*dtypes: DType) -> DType:
     """The floating-point type in which arithmetic on these types is done."""
-    return FLOAT64 if any(d.itemsize >= (8 if d.kind == "f" else 4) for d in dtypes) else FLOAT32
+    return FLOAT64 if any(ELEMENT_TYPES[d].working == FLOAT64 for d in dtypes) else FLOAT32
 
 
 class FormulaBuilder:
@@ -158,7 +167,7 @@ class FormulaBuilder:
         source = self.instructions[number].dtype
         if source == dtype:
             return number
-        if FLOAT16 in (source, dtype) and FLOAT32 not in (source, dtype):
+        if (is_storage_only(source) or is_storage_only(dtype)) and FLOAT32 not in (source, dtype):
             number = self.add("cast", FLOAT32, (number,))
         return self.add("cast", dtype, (number,))
 
@@ -226,7 +235,7 @@ def _signature(kind: str, count: int, work: DType) -> tuple[list[DType], DType]:
 
 
 def _stays_integral(order: Sequence[Expr], dtypes: Sequence[DType]) -> bool:
-    return all(dtype.kind != "f" for dtype in dtypes) and all(
+    return not any(map(is_floating, dtypes)) and all(
         node.kind in _EXACT_ON_INTEGERS and (node.kind != "constant" or node.value.is_integer())
         for node in order
     )

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from minigraph.base import DTYPES, FLOAT32, DType, MXNetError, as_dtype
+from minigraph.base import DTYPES_BY_CODE, FLOAT32, DType, MXNetError, as_dtype
 from minigraph.graph.attributes import as_partial_shape, parse_int
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import (
@@ -151,7 +151,7 @@ def _seed(
             if fact is None and key in node.attrs:
                 try:
                     fact = parse(node.attrs[key])
-                except (MXNetError, TypeError, ValueError, IndexError, OverflowError):
+                except (MXNetError, TypeError, ValueError, LookupError, OverflowError):
                     raise MXNetError(f"{node}: {key} cannot be {node.attrs[key]!r}") from None
             if fact is not None:
                 facts[Entry(node)] = fact
@@ -163,7 +163,7 @@ def _declared_shape(text: str) -> PartialShape:
 
 
 def _declared_type(text: str) -> DType | None:
-    return DTYPES[parse_int(text)] if parse_int(text) >= 0 else None
+    return DTYPES_BY_CODE[parse_int(text)] if parse_int(text) >= 0 else None
 
 
 def _declared_storage(text: str) -> StorageType | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from minigraph.base import DTYPES
+from minigraph.base import ELEMENT_TYPES
 from minigraph.codegen.copies import Transfer, transfers
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type
@@ -74,7 +74,7 @@ def map_launches(op: Map, step: Step) -> Iterator[Launch]:
     args: list[int | Kernel] = [formula_kernel(op.formula), size, chunk, tile, streams]
     args += [len(operands), len(shape)]
     for operand, access in zip(operands, accesses, strict=True):
-        args += [access, DTYPES.index(operand.spec.dtype), operand.spec.dtype.itemsize]
+        args += [access, ELEMENT_TYPES[operand.spec.dtype].code, operand.spec.dtype.itemsize]
     args += [*shape, *(stride for each in strides for stride in each)]
     args += np.frombuffer(op.constants, np.int64).tolist()
     yield Launch(runtime_function("map"), args, operands, divide_up(size, chunk), scratch)

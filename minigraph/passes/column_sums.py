@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from minigraph.base import is_floating
 from minigraph.families.fused import ColumnSums, runs_by_rows
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
@@ -105,7 +106,7 @@ def _sums_columns(node: Node) -> bool:
     return (
         outer == 1
         and columns > 1  # a single column is summed in another order
-        and data.dtype.kind == "f"
+        and is_floating(data.dtype)
         and data.owner.shape[-1:] == (columns,)
     )
 

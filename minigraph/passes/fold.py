@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from minigraph.base import FLOAT16
+from minigraph.base import is_storage_only
 from minigraph.families.contraction import Convolve
 from minigraph.families.map import elementwise
 from minigraph.graph.build import apply, reshape
@@ -24,7 +24,7 @@ def fold_into_weights(graph: Graph) -> Graph:
         source = node.inputs[0].node if node.inputs else None
         if source is None or not isinstance(source.op, Convolve) or source.origins in shared:
             return None
-        if source.specs[0].dtype == FLOAT16:  # scaled weights would be rounded, and could overflow
+        if is_storage_only(source.specs[0].dtype):  # scaled weights would round, or overflow
             return None
         terms = node.op.scale_and_shift(node.inputs)
         data, weight, *bias = source.inputs

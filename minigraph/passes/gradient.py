@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from minigraph.base import MXNetError
+from minigraph.base import MXNetError, is_floating
 from minigraph.families.map import elementwise, full
 from minigraph.graph.build import CastStorage, apply
 from minigraph.graph.graph import Graph, adopt
@@ -30,7 +30,7 @@ def differentiate(graph: Graph, wanted: Mapping[int, TensorSpec], head_count: in
 
     sums = _Sums(graph.nodes)
     for number, output in enumerate(graph.outputs[:head_count]):
-        if output.node in dependent and output.dtype.kind == "f":
+        if output.node in dependent and is_floating(output.dtype):
             origin = Origin(f"head_gradient{number}", Variable.name)
             head = Node(Variable("head", number), (), (origin,), [output.spec])
             sums.add(output, Entry(head), _backward(output.node))
@@ -38,7 +38,7 @@ def differentiate(graph: Graph, wanted: Mapping[int, TensorSpec], head_count: in
         if node in dependent and not node.is_variable:
             # The first input's gradient comes last, when it can overwrite the head.
             for entry, share in reversed(list(_shares(node, sums.totals))):
-                if entry.node in dependent and entry.dtype.kind == "f":
+                if entry.node in dependent and is_floating(entry.dtype):
                     sums.add(entry, share, _backward(node))
 
     gradients = {}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from minigraph import attribute
-from minigraph.base import DTYPES, MXNetError, as_dtype, require_type, suggest
+from minigraph.base import ELEMENT_TYPES, MXNetError, as_dtype, require_type, suggest
 from minigraph.formats.files import PathLike
 from minigraph.graph import op
 from minigraph.graph.attributes import as_partial_shape, is_hidden
@@ -39,7 +39,7 @@ def Variable(
         "__shape__": None if shape is None else as_partial_shape(shape),
         "__lr_mult__": lr_mult,
         "__wd_mult__": wd_mult,
-        "__dtype__": None if dtype is None else DTYPES.index(as_dtype(dtype)),
+        "__dtype__": None if dtype is None else ELEMENT_TYPES[as_dtype(dtype)].code,
         "__init__": init if init is None or isinstance(init, str) else init.dumps(),
         "__storage_type__": None if stype is None else STORAGE_TYPES.index(as_storage_type(stype)),
     }

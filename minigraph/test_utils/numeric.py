@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigraph import ndarray as nd
-from minigraph.base import FLOAT16, FLOAT32, FLOAT64, Array, DType, MXNetError
+from minigraph.base import FLOAT16, FLOAT32, FLOAT64, Array, DType, MXNetError, is_floating
 from minigraph.context import Context, current_context
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.runtime import keys
@@ -50,7 +50,7 @@ def numeric_grad(
     gradients = {name: np.zeros(value.shape, dtype) for name, value in location.items()}
     for name, gradient in gradients.items():
         start = executor.arg_dict[name].asnumpy()
-        for index in np.ndindex(start.shape) if start.dtype.kind == "f" else ():
+        for index in np.ndindex(start.shape) if is_floating(start.dtype) else ():
             step = np.zeros(start.shape)
             step[index] = eps / 2
             (high, right), (low, left) = total(name, start + step), total(name, start - step)
@@ -82,7 +82,7 @@ def check_numeric_gradient(
     ctx = ctx or current_context()
     args, states = bound_arrays(sym, location, aux_states, ctx, dtype)
     if grad_nodes is None:
-        grad_nodes = [name for name, array in args.items() if np.dtype(array.dtype).kind == "f"]
+        grad_nodes = [name for name, array in args.items() if is_floating(np.dtype(array.dtype))]
     requests = grad_nodes if isinstance(grad_nodes, Mapping) else dict.fromkeys(grad_nodes, "write")
     if strangers := sorted(set(requests) - set(args)):
         raise ValueError(f"grad_nodes names {strangers}, but the arguments are {list(args)}")
@@ -132,7 +132,7 @@ class _Objective:
         self.weights = weights or [np.random.randint(64, 320, shape) / 256 for shape in shapes]
         types = sym.get_internals().infer_type(**{n: x.dtype for n, x in args.items()})[1] or []
         self.epsilon = max(
-            float(np.finfo(t).eps) for t in [*types, float] if np.dtype(t).kind == "f"
+            float(np.finfo(t).eps) for t in [*types, float] if is_floating(np.dtype(t))
         )
 
     def widened(self) -> _Objective:
@@ -167,7 +167,7 @@ class _Objective:
 
 def _widened(array: NDArray) -> NDArray:
     values = array.asnumpy()
-    return nd.array(values, array.context, FLOAT64 if values.dtype.kind == "f" else values.dtype)
+    return nd.array(values, array.context, FLOAT64 if is_floating(values.dtype) else values.dtype)
 
 
 class _Slopes(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 
 from minigraph import ndarray as nd
 from minigraph import symbol as sym
-from minigraph.base import FLOAT16, FLOAT32, FLOAT64, Array, DType, MXNetError
+from minigraph.base import FLOAT16, FLOAT32, FLOAT64, Array, DType, MXNetError, is_floating
 from minigraph.context import Context, cpu, gpu, num_gpus
 from minigraph.families.elementwise import Elementwise
 from minigraph.graph.registry import lookup
@@ -117,7 +117,9 @@ def _compare(
 ) -> None:
     for name in (name for name in truth if name in results):
         found, wanted = results[name], np.asarray(truth[name])
-        coarsest = min((t for t in (dtype, found.dtype) if t.kind == "f"), key=lambda t: t.itemsize)
+        coarsest = min(
+            (t for t in (dtype, found.dtype) if is_floating(t)), key=lambda t: t.itemsize
+        )
         scale = max(float(abs(wanted[np.isfinite(wanted)]).max(initial=0)), 1)
         atol = _ULPS[coarsest] * float(np.finfo(coarsest).eps) * scale
         names = f"{name} of {label}", other
@@ -172,7 +174,7 @@ class _Subject:
 
     def special_values(self) -> Results:
         values = {name: value.copy() for name, value in self.values.items()}
-        for first in [value for value in values.values() if value.dtype.kind == "f"][:1]:
+        for first in [value for value in values.values() if is_floating(value.dtype)][:1]:
             specials = [np.nan, np.inf, -np.inf, -0.0][: first.size]
             first.flat[np.linspace(0, first.size - 1, len(specials)).astype(int)] = specials
         return values
@@ -184,13 +186,13 @@ class _Subject:
             wrapped = [x if x.name in self._states else x * 1.0 for x in inputs]
             net = sym.Group([output * 1.0 for output in self._apply(wrapped)])
         arrays = {
-            n: nd.array(x, ctx, dtype if x.dtype.kind == "f" else x.dtype)
+            n: nd.array(x, ctx, dtype if is_floating(x.dtype) else x.dtype)
             for n, x in values.items()
         }
         request = variant.grad_req if self._has_gradient else "null"
         start = _OLD_GRADIENT if request == "add" else np.nan
         names = [
-            name for name in self.names if request != "null" and values[name].dtype.kind == "f"
+            name for name in self.names if request != "null" and is_floating(values[name].dtype)
         ]
         gradients = {name: nd.full(values[name].shape, start, ctx, dtype) for name in names}
         executor = net.bind(ctx, arrays, gradients, request, arrays, options=variant.options)
@@ -223,13 +225,13 @@ class _Subject:
 
     def check_gradient(self, names: Sequence[str], dtype: DType) -> None:
         arrays = {
-            n: nd.array(x, dtype=dtype if x.dtype.kind == "f" else x.dtype)
+            n: nd.array(x, dtype=dtype if is_floating(x.dtype) else x.dtype)
             for n, x in self.values.items()
         }
         args, states = (
             {name: arrays[name] for name in each} for each in (self.names, self._states)
         )
-        names = [name for name in names if self.values[name].dtype.kind == "f"]
+        names = [name for name in names if is_floating(self.values[name].dtype)]
         atol = 1e-8 if dtype == FLOAT64 else None
         with _seeded():
             check_numeric_gradient(
@@ -263,7 +265,7 @@ class _Subject:
 
 def _held_exactly(source: Any) -> Array:
     values = np.asarray(source)
-    return np.asarray(values.astype(FLOAT16), FLOAT64) if values.dtype.kind == "f" else values
+    return np.asarray(values.astype(FLOAT16), FLOAT64) if is_floating(values.dtype) else values
 
 
 @contextlib.contextmanager

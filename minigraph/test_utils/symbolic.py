@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigraph import ndarray as nd
-from minigraph.base import Array, require_choice
+from minigraph.base import Array, is_floating, require_choice
 from minigraph.context import Context, current_context
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.runtime import keys
@@ -161,7 +161,7 @@ def check_consistency(
     ]
     dtypes = [np.dtype(executor.outputs[0].dtype) for executor in executors]
     coarsest = min(
-        (t for t in [*dtypes, np.dtype(rand_type)] if t.kind == "f"), key=lambda t: t.itemsize
+        (t for t in [*dtypes, np.dtype(rand_type)] if is_floating(t)), key=lambda t: t.itemsize
     )
 
     def draw(shape: tuple[int, ...]) -> Array:
