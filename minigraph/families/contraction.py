@@ -18,10 +18,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minigraph.base import Array
+from minigraph.base import Array, accumulator_type
 from minigraph.families.copy import Region, assemble, copy_out
 from minigraph.families.map import cast, elementwise, full
-from minigraph.families.reduce import accumulator_type, sum_to
+from minigraph.families.reduce import sum_to
 from minigraph.families.sweep import (
     Axis,
     Sweep,
