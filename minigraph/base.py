@@ -55,6 +55,11 @@ def is_storage_only(dtype: DType) -> bool:
     return dtype in _STORAGE_ONLY
 
 
+def fits_int64(number: float) -> bool:
+    """Whether it is a whole number in the range of int64."""
+    return -(1 << 63) <= number < 1 << 63 and number % 1 == 0
+
+
 def accumulator_type(dtype: DType) -> DType:
     return ELEMENT_TYPES[dtype].accumulator
 

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
+from minigraph.base import INT64, UINT8, fits_int64, is_floating
 from minigraph.families.elementwise import Elementwise
+from minigraph.families.map import elementwise
 from minigraph.graph import expr
 from minigraph.graph.attributes import require
-from minigraph.graph.build import reshape
+from minigraph.graph.build import apply, reshape
 from minigraph.graph.expr import Expr, Operand, where
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Shapes, Types
+from minigraph.graph.op import Mode, Shapes, Types
 from minigraph.graph.registry import register, register_row
 from minigraph.graph.spec import merge_shapes
+from minigraph.ops.rules import whole_bound
 
 Pair = tuple[Operand, Operand]
 
@@ -115,6 +119,9 @@ TABLE = [
 ]  # fmt: skip
 _STAY_SPARSE = {"elemwise_add", "elemwise_sub", "_mul_scalar", "_div_scalar"}
 
+_BOUNDS = {"_maximum_scalar", "_minimum_scalar"}
+_COMPARISONS = {row.scalar.split()[0] for row in TABLE if row.derivative is _flat}
+
 
 @dataclass(frozen=True)
 class WithScalar(Elementwise):
@@ -129,6 +136,18 @@ class WithScalar(Elementwise):
 
     def derivative(self, grad: Expr, x: Expr, y: Expr) -> Operand:
         return self.row.derivative(grad, *self._pair(x), y)[self.scalar_first]
+
+    def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
+        """Integers are compared with a scalar that no int64 equals without being rounded."""
+        number = self.scalar_
+        if is_floating(inputs[0].dtype) or fits_int64(number) or math.isnan(number):
+            return None
+        if self.name in _BOUNDS:
+            return [apply(replace(self, scalar_=whole_bound(number)), *inputs)]
+        if self.name in _COMPARISONS and abs(float(number)) == 1 << 63:
+            # The ends of int64 round to this float, but twice as much is beyond them all.
+            return [apply(replace(self, scalar_=2.0 * number), *inputs)]
+        return None
 
     def _pair(self, x: Expr) -> tuple[Expr, Expr]:
         number = expr.constant(self.scalar_)
@@ -207,6 +226,8 @@ class Where(Elementwise):
 
     def operands(self, inputs: Sequence[Entry]) -> Sequence[Entry]:
         condition, x, y = inputs
+        if is_floating(condition.dtype) and x.dtype == INT64:  # or x and y would become floats
+            condition = elementwise(lambda value: value != 0, condition, dtype=UINT8)
         padding = (1,) * (len(x.shape) - len(condition.shape))
         return [reshape(condition, condition.shape + padding), x, y]
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from minigraph.base import FLOAT32, FLOAT64, INT32, DType
+from minigraph.base import FLOAT32, FLOAT64, INT32, INT64, DType, fits_int64, is_floating
 from minigraph.families.map import cast, elementwise, full
 from minigraph.graph import expr
 from minigraph.graph.attributes import as_partial_shape, require
@@ -67,6 +67,14 @@ class Full(Zeros):
         return self.value
 
 
+def count_steps(start: float, stop: float | None, step: float) -> float:
+    """How many steps a range spans. For whole numbers it is exact, and already rounded up."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if start % 1 == stop % 1 == step % 1 == 0:
+        return -((int(start) - int(stop)) // int(step))
+    return (stop - start) / step
+
+
 @register("_arange")
 @dataclass(frozen=True)
 class Arange(Source):
@@ -89,13 +97,16 @@ class Arange(Source):
     def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
         if self.stop is None and self.infer_range:
             return [], [(0,)]
-        count = (self.start if self.stop is None else self.stop - self.start) / self.step
+        count = count_steps(self.start, self.stop, self.step)
         require(0 < count < math.inf, "the range is empty or endless")
         return [], [(math.ceil(count) * self.repeat,)]
 
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
         (shape, dtype, _), repeat = mode.results[0], float(self.repeat)
         start = 0.0 if self.stop is None and not self.infer_range else self.start
+        if not is_floating(dtype) and fits_int64(start) and fits_int64(self.step):
+            steps = elementwise(lambda: expr.index() / repeat, dtype=INT64, shape=shape)
+            return [elementwise(lambda n: start + n * self.step, steps, dtype=dtype)]
         values = elementwise(
             lambda: start + expr.floor(expr.index() / repeat) * self.step,
             dtype=FLOAT64,

@@ -8,7 +8,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from minigraph.base import FLOAT32, FLOAT64, DType, accumulator_type, is_storage_only
+from minigraph.base import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    DType,
+    accumulator_type,
+    is_floating,
+    is_storage_only,
+)
 from minigraph.families.elementwise import Elementwise, differentiable_cast
 from minigraph.families.map import cast, elementwise
 from minigraph.families.reduce import Reduction, reduce
@@ -16,11 +24,12 @@ from minigraph.graph import expr
 from minigraph.graph.attributes import require
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.expr import Expr, isnan, where
+from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Op, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import PartialShape, Shape, TensorSpec, channels_last_axes, normalise_axis
-from minigraph.ops.rules import ShapedByInput, call, widened
+from minigraph.ops.rules import ShapedByInput, as_indices, call, holds_indices
 
 
 @dataclass(frozen=True)
@@ -86,6 +95,8 @@ class Mean(OverAxes):
     """The mean over `axis`, or with `exclude` over the other axes."""
 
     def reduced(self, data: Entry, axes: list[int]) -> Entry:
+        if data.dtype == INT64:
+            return _mean_of_int64(data, axes)
         return _divided(reduce("sum", data, axes), data, axes, data.dtype, None)
 
     def spread(self, head: Entry, data: Entry, result: Entry, axes: list[int]) -> Entry:
@@ -97,6 +108,19 @@ def _divided(
 ) -> Entry:
     count = float(math.prod(data.shape[axis] for axis in axes))
     return elementwise(lambda x: x / count, value, dtype=dtype, shape=shape)
+
+
+def _mean_of_int64(data: Entry, axes: list[int]) -> Entry:
+    """The sum could overflow, so each element is divided first, and the remainders added apart."""
+    count = float(math.prod(data.shape[axis] for axis in axes))
+    quotients = reduce("sum", elementwise(lambda x: x / count, data), axes)
+    rests = reduce("sum", elementwise(lambda x: expr.call("fmod", x, count), data), axes)
+
+    def towards_zero(quotients: Expr, carry: Expr, rests: Expr) -> Expr:
+        whole, rest = quotients + carry, rests - carry * count
+        return where(expr.sign(whole) * rest < 0, whole - expr.sign(whole), whole)
+
+    return elementwise(towards_zero, quotients, elementwise(lambda x: x / count, rests), rests)
 
 
 @register("max", "max_axis")
@@ -171,7 +195,7 @@ class NanProd(NanSum):
 class ArgMax(ShapedByInput):
     """The position of the first NaN or maximum along `axis`, or in the flattened data.
 
-    As in MXNet it has the data's type, so float32 is exact up to 2 ** 24.
+    As in MXNet it has the data's type, and a position that this cannot hold is an error.
     """
 
     kind: ClassVar[Reduction] = "argmax"
@@ -187,9 +211,10 @@ class ArgMax(ShapedByInput):
 
     def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
         data, (shape, dtype, _) = inputs[0], self.result_specs([inputs[0].spec])[0]
-        return [
-            reshape(cast(reduce(self.kind, data, self._over().axes(len(data.shape))), dtype), shape)
-        ]
+        positions = reshape(reduce(self.kind, data, self._over().axes(len(data.shape))), shape)
+        size = data.spec.size // positions.spec.size
+        mend = f"Cast the data to {'float32' if holds_indices(FLOAT32, size) else 'float64'}"
+        return [as_indices(positions, size, dtype, mend)]
 
     def gradient(
         self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
@@ -223,7 +248,9 @@ class Norm(ShapedByInput):
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
         (data,), total = inputs, functools.partial(apply, Sum(self.axis, self.keepdims))
         if self.ord == 1:
-            norm = total(call("abs", widened(data)))
+            dtypes = data.dtype, mode.results[0].dtype
+            wide = working_type(*dtypes) if any(map(is_floating, dtypes)) else INT64
+            norm = total(call("abs", differentiable_cast(data, wide)))
         elif data.dtype != FLOAT64:
             norm = lp_norm(data, 2, total)
         else:  # no type is wider, so the data is moved to where its squares are in range

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from minigraph.base import MXNetError, is_floating
+import numpy as np
+
+from minigraph.base import Array, DType, MXNetError, is_floating
 from minigraph.families.elementwise import differentiable_cast
+from minigraph.families.host import NumPyOp
 from minigraph.graph.attributes import make_op, require
 from minigraph.graph.build import apply
-from minigraph.graph.formula import working_type
+from minigraph.graph.formula import cast_array, working_type
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Op, Shapes, Types
 from minigraph.graph.registry import lookup
@@ -57,6 +60,43 @@ def call(name: str, *inputs: Entry, **attrs: Any) -> Entry:
 def widened(entry: Entry) -> Entry:
     """The entry in the type that arithmetic on it is done in."""
     return differentiable_cast(entry, working_type(entry.dtype))
+
+
+def whole_bound(bound: float) -> float:
+    """The int64 that limits integers as `bound` does, without taking them through a float."""
+    return int(max(-(1 << 63), min(bound, (1 << 63) - 1)))
+
+
+@dataclass(frozen=True)
+class _ExactIndex(NumPyOp):
+    dtype: DType
+    mend: str
+
+    def infer_type(self, inputs: Types, outputs: Types) -> tuple[Types, Types]:
+        return [], [self.dtype]
+
+    def forward(self, positions: Array) -> Any:
+        result = cast_array(positions, self.dtype)
+        if (wrong := positions[result != positions]).size:
+            raise MXNetError(f"the index {wrong[0]} does not fit in {self.dtype}", self.mend)
+        return result
+
+    def gradient(
+        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
+    ) -> Sequence[Entry | None]:
+        return [None]
+
+
+def holds_indices(dtype: DType, size: int) -> bool:
+    """Whether the type has every index of an axis of this size."""
+    return size - 1 <= (2 << np.finfo(dtype).nmant if is_floating(dtype) else np.iinfo(dtype).max)
+
+
+def as_indices(positions: Entry, size: int, dtype: DType, mend: str) -> Entry:
+    """Convert int64 positions on an axis of this size. One that would change is an error."""
+    if holds_indices(dtype, size):
+        return differentiable_cast(positions, dtype)
+    return apply(_ExactIndex(dtype, mend), positions)
 
 
 def is_channels_last(layout: Layout | None) -> bool:

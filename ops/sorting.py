@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from minigraph.base import FLOAT32, Array, DType
+from minigraph.base import FLOAT32, INT64, Array, DType
 from minigraph.families.host import NumPyOp
 from minigraph.graph.attributes import require
-from minigraph.graph.build import apply
+from minigraph.graph.build import apply, apply_all
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Op, Shapes, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import normalise_axis, with_size
+from minigraph.ops.rules import as_indices, holds_indices
 
 
 @register("topk")
@@ -25,6 +26,7 @@ class TopK(NumPyOp):
     """The k largest or smallest along an axis, or of the flattened data; all if k < 1.
 
     It gives their values, their indices in the type `dtype`, both, or a mask of the data's shape.
+    An index that `dtype` cannot hold is an error.
     """
 
     keeps_outputs = False
@@ -51,6 +53,15 @@ class TopK(NumPyOp):
 
     def infer_type(self, inputs: Types, outputs: Types) -> tuple[Types, Types]:
         return [], [self.dtype] if self.ret_typ == "indices" else [inputs[0], self.dtype]
+
+    def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
+        """Indices that may not fit their type are checked in a step of their own, if read."""
+        (data,) = inputs
+        size = data.spec.size if self.axis is None else data.shape[self.axis]
+        if self.ret_typ in ("value", "mask") or holds_indices(self.dtype, size):
+            return None
+        *values, positions = apply_all(replace(self, dtype=INT64), inputs)
+        return [*values, as_indices(positions, size, self.dtype, "give dtype='int64'")]
 
     def _ranked(self, data: Array) -> tuple[Array, Array, int]:
         """The data, flattened if need be, the chosen positions, and their axis."""

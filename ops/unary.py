@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from minigraph.base import is_floating
 from minigraph.families.elementwise import Cast, Elementwise
 from minigraph.graph import expr
 from minigraph.graph.attributes import require
-from minigraph.graph.build import CastStorage
+from minigraph.graph.build import CastStorage, apply
 from minigraph.graph.expr import Expr, Operand
+from minigraph.graph.node import Entry
+from minigraph.graph.op import Mode
 from minigraph.graph.registry import register, register_row
+from minigraph.ops.rules import whole_bound
 
 
 def _flat(grad: Expr, x: Expr, y: Expr) -> Operand:
@@ -23,13 +27,15 @@ def _libm(name: str) -> Callable[[Expr], Expr]:
 
 
 def _round(x: Expr) -> Expr:
+    """Comparing with 0.5 would take integers through floating point, so the fraction is doubled."""
     whole = expr.trunc(x)
-    return expr.where(abs(x - whole) >= 0.5, whole + expr.sign(x), whole)
+    return expr.where(2 * abs(x - whole) >= 1, whole + expr.sign(x), whole)
 
 
 def _rint(x: Expr) -> Expr:
-    below = expr.floor(x)
-    return expr.where(x > below + 0.5, below + 1, below)
+    whole = expr.trunc(x)
+    halves = 2 * (x - whole)
+    return expr.where(halves > 1, whole + 1, expr.where(halves <= -1, whole - 1, whole))
 
 
 _DEGREE = math.pi / 180
@@ -104,6 +110,12 @@ class Clip(Elementwise):
 
     a_min: float
     a_max: float
+
+    def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
+        if is_floating(inputs[0].dtype) or not self.a_min <= self.a_max:
+            return None
+        whole = Clip(whole_bound(self.a_min), whole_bound(self.a_max))
+        return None if whole == self else [apply(whole, *inputs)]
 
     def scalar(self, x: Expr) -> Expr:
         return expr.clip(x, self.a_min, self.a_max)

@@ -80,7 +80,7 @@ def _operation(step: Instruction, instructions: Sequence[Instruction]) -> str:
         return _cast(args[0], instructions[step.args[0]].dtype, step.dtype)
     if step.kind in _OPERATORS and (step.dtype != INT64 or step.kind == "where"):
         return _OPERATORS[step.kind].format(*args)
-    if step.kind in FROM_LIBM:
+    if step.kind in FROM_LIBM and step.dtype != INT64:
         return f"{step.kind}{'' if step.dtype == FLOAT64 else 'f'}({', '.join(args)})"
     return f"{step.kind}_{c_type(step.dtype)}({', '.join(args)})"
 

@@ -1,7 +1,8 @@
 /* Scalar arithmetic for every compiled back end.
  *
- * Nothing here branches or calls libm, so loops over it vectorise, and every multiply-add is an
- * explicit fma. With contraction and fast-math off, any compiler and device gives the same bits.
+ * No floating-point function branches or calls libm, so loops over them vectorise, and every
+ * multiply-add is an explicit fma. With contraction and fast-math off, any compiler and device
+ * gives the same bits.
  */
 #ifndef MINIGRAPH_SCALAR_H
 #define MINIGRAPH_SCALAR_H
@@ -80,7 +81,7 @@ INLINE f64 narrow_f64(f64 x) { return x; }
 /* C leaves this conversion undefined out of range, and processors differ. */
 INLINE i64 saturate(f64 x) {
     const f64 limit = 0x1p63 - 1024;
-    return (i64)(x != x ? 0 : x > limit ? limit : x < -limit ? -limit : x);
+    return (i64)(x != x ? 0 : x > limit ? limit : x < -0x1p63 ? -limit : x);
 }
 
 INLINE uint64_t split_mix(uint64_t state, i64 steps) {
@@ -101,6 +102,26 @@ INLINE i64 subtract_i64(i64 a, i64 b) { return (i64)((uint64_t)a - (uint64_t)b);
 INLINE i64 multiply_i64(i64 a, i64 b) { return (i64)((uint64_t)a * (uint64_t)b); }
 INLINE i64 negative_i64(i64 x) { return subtract_i64(0, x); }
 INLINE i64 abs_i64(i64 x) { return x < 0 ? negative_i64(x) : x; }
+INLINE i64 floor_i64(i64 x) { return x; }
+INLINE i64 trunc_i64(i64 x) { return x; }
+
+/* A processor traps on a divisor of 0, and on the lowest integer divided by -1. Those quotients
+ * saturate, and their remainders are 0. */
+INLINE i64 divide_i64(i64 a, i64 b) {
+    const bool fits = (b != 0) & ((b != -1) | (a != INT64_MIN));
+    return fits ? a / b : saturate((f64)a / (f64)b);
+}
+
+INLINE i64 fmod_i64(i64 a, i64 b) { return a % ((b == 0) | (b == -1) ? 1 : b); }
+
+/* A negative power is a power of the truncated reciprocal, for which only the parity matters. */
+INLINE i64 pow_i64(i64 base, i64 exponent) {
+    if (exponent < 0) return exponent & 1 ? divide_i64(1, base) : abs_i64(divide_i64(1, base));
+    i64 result = 1;
+    for (; exponent; exponent >>= 1, base = multiply_i64(base, base))
+        result = multiply_i64(result, exponent & 1 ? base : 1);
+    return result;
+}
 
 #define real f32
 #define word uint32_t

@@ -109,6 +109,14 @@ def parse_int(value: Any) -> int:
     return int(value)
 
 
+def _parse_number(value: Any) -> float:
+    """A float, except that an integer stays one where a float could round it."""
+    number = float(value)
+    if abs(number) >= 1 << 53 and str(value).strip().lstrip("+-").isdigit():
+        return int(value)
+    return number
+
+
 def parse_shape(value: Any) -> tuple[int, ...]:
     """Sizes, among which may be codes such as -1."""
     try:
@@ -167,7 +175,7 @@ def _parse_optional(parse: Parser, value: Any) -> Any:
 
 _SIMPLE: dict[Any, tuple[Parser, str]] = {
     int: (parse_int, "an integer"),
-    float: (float, "a number"),
+    float: (_parse_number, "a number"),
     bool: (_parse_bool, "True or False"),
     str: (str, "a string"),
     np.dtype: (as_dtype, "a type, such as 'float32'"),

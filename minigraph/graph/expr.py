@@ -1,7 +1,7 @@
 """Scalar expressions: the arithmetic of an elementwise operator, stated once for every back end.
 
 A Python float in an expression becomes a run-time argument of its kernel, so a new value compiles
-nothing. A Python int is compiled in.
+nothing. A Python int up to 2 ** 24 is compiled in, and a larger one is an exact argument.
 """
 
 from __future__ import annotations
@@ -96,8 +96,8 @@ class Expr:
 def constant(value: Operand) -> Expr:
     if isinstance(value, Expr):
         return value
-    if isinstance(value, int | np.integer) and abs(value) <= 1 << 24:  # exact in every type
-        return Expr("literal", value=int(value))
+    if isinstance(value, int | np.integer):  # a literal must be exact in every working type
+        return Expr("literal" if abs(int(value)) <= 1 << 24 else "constant", value=int(value))
     return Expr("constant", value=float(value))
 
 

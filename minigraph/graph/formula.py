@@ -16,6 +16,7 @@ from minigraph.base import (
     INT64,
     Array,
     DType,
+    fits_int64,
     is_floating,
     is_storage_only,
 )
@@ -41,6 +42,18 @@ def _uniform(key: Array, stream: Array, index: Array) -> Array:
 
     bits = mix(mix(key.astype(np.uint64), stream), index)
     return (bits >> np.uint64(40)).astype(np.float32) * np.float32(2**-24)
+
+
+def _quotient(a: Array, b: Array) -> Array:
+    """Rounded towards zero. A result beyond int64 saturates, as a float does when it is cast."""
+    fits = (b != 0) & ((b != -1) | (a != -(1 << 63)))
+    return np.where(fits, (a - np.fmod(a, b)) // b, cast_array(a / b, INT64))
+
+
+def _power(a: Array, b: Array) -> Array:
+    """It wraps round, as products do. A negative power of -1 depends only on its parity."""
+    inverse = _quotient(np.ones_like(a), a)
+    return np.where(b < 0, np.where(b % 2, inverse, abs(inverse)), np.power(a, b.clip(0)))
 
 
 # Compiled kernels call these for every element, never as vector functions, so that no result
@@ -71,13 +84,16 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "normal_cdf": _from_math(lambda x: math.erfc(-x * math.sqrt(0.5)) / 2),
     "uniform": _uniform,
 }
+# Where the meaning differs on int64.
+_ON_INTEGERS: dict[str, Callable[..., Any]] = {**FUNCTIONS, "divide": _quotient, "pow": _power}
+_ON_INTEGERS |= {"floor": np.copy, "trunc": np.copy}
 _COMPARISONS = {"less", "less_equal", "equal", "not_equal"}
 _LOGIC = {"and", "or", "not"}
 _EXACT_ON_INTEGERS = {
-    *("input", "literal", "constant", "index", "rounded"),
+    *("input", "literal", "constant", "index", "rounded", "floor", "trunc", "fmod"),
     *("add", "subtract", "multiply", "negative", "abs", "where", *_COMPARISONS, *_LOGIC),
 }
-_CHEAP = {*_EXACT_ON_INTEGERS, "cast", "divide", "sqrt", "floor", "trunc"}
+_CHEAP = {*_EXACT_ON_INTEGERS, "cast", "divide", "sqrt"} - {"fmod"}
 
 
 class Instruction(NamedTuple):
@@ -120,7 +136,8 @@ class Formula(NamedTuple):
             elif kind == "cast":
                 values[at] = cast_array(values[args[0]], dtype)
             else:
-                values[at] = np.asarray(FUNCTIONS[kind](*[values[arg] for arg in args]))
+                function = (_ON_INTEGERS if dtype == INT64 else FUNCTIONS)[kind]
+                values[at] = np.asarray(function(*[values[arg] for arg in args]))
             for arg in set(args):
                 if last_reader[arg] == at and arg not in self.results:
                     del values[arg]
@@ -132,7 +149,8 @@ def cast_array(values: Any, dtype: DType) -> Array:
     array = np.asarray(values)
     if array.dtype.kind == "f" and not is_floating(dtype) and dtype != BOOL:
         limit = 2.0**63 - 1024  # the largest float64 that is an int64
-        array = np.nan_to_num(array.astype(FLOAT64)).clip(-limit, limit).astype(INT64)
+        wide = np.nan_to_num(array.astype(FLOAT64))
+        array = np.where(wide == -(2.0**63), wide, wide.clip(-limit, limit)).astype(INT64)
     elif is_storage_only(dtype) and array.dtype != dtype:
         array = array.astype(FLOAT32, copy=False)
     return np.asarray(array.astype(dtype, copy=False))
@@ -162,6 +180,13 @@ class FormulaBuilder:
         # Equal constants stay apart, or the kernel would depend on their values.
         self._constants += packed
         return self.add("constant", dtype, value=len(self._constants) // 8 - 1)
+
+    def add_number(self, value: float, dtype: DType) -> int:
+        """A constant is a float64, so an int64 that needs more bits is the sum of two."""
+        if dtype != INT64 or float(value) == value:
+            return self.add_constant(struct.pack("d", value), dtype)
+        parts = [self.add_number(part, dtype) for part in (value - value % 2048, value % 2048)]
+        return self.add("add", dtype, tuple(parts))
 
     def cast(self, number: int, dtype: DType) -> int:
         source = self.instructions[number].dtype
@@ -200,7 +225,7 @@ def compile_expression(
     order = _post_order(roots)
     read = sorted({node.value for node in order if node.kind == "input"})
     dtypes = [output_type, *(input_types[number] for number in read)]
-    work = INT64 if _stays_integral(order, dtypes) else working_type(*dtypes)
+    work = INT64 if _stays_integral(order, roots, dtypes) else working_type(*dtypes)
 
     builder = FormulaBuilder()
     numbers: dict[int, int] = {}
@@ -211,7 +236,7 @@ def compile_expression(
         elif kind == "literal":
             number = builder.add(kind, work, value=node.value)
         elif kind == "constant":
-            number = builder.add_constant(struct.pack("d", node.value), work)
+            number = builder.add_number(node.value, work)
         elif kind == "index":
             number = builder.add(kind, INT64)
         elif kind == "rounded":
@@ -234,10 +259,12 @@ def _signature(kind: str, count: int, work: DType) -> tuple[list[DType], DType]:
     return [work] * count, BOOL if kind in _COMPARISONS else work
 
 
-def _stays_integral(order: Sequence[Expr], dtypes: Sequence[DType]) -> bool:
+def _stays_integral(order: Sequence[Expr], roots: Sequence[Expr], dtypes: Sequence[DType]) -> bool:
+    """A quotient or a power may have a fraction, so it must come last, where that is dropped."""
+    is_truncated = len(roots) == 1 and roots[0].kind in ("divide", "pow")
     return not any(map(is_floating, dtypes)) and all(
-        node.kind in _EXACT_ON_INTEGERS and (node.kind != "constant" or node.value.is_integer())
-        for node in order
+        node.kind in _EXACT_ON_INTEGERS and (node.kind != "constant" or fits_int64(node.value))
+        for node in (order[:-1] if is_truncated else order)
     )
 
 

@@ -7,12 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.base import FLOAT32, as_dtype, mx_real_t, require_type
+from minigraph.base import (
+    FLOAT32,
+    INT64,
+    as_dtype,
+    fits_int64,
+    is_floating,
+    mx_real_t,
+    require_type,
+)
 from minigraph.frontend.arithmetic import Arithmetic
 from minigraph.graph.attributes import as_shape, require
 from minigraph.graph.spec import MAX_SIZE, StorageType, TensorSpec, as_storage_type
 from minigraph.ndarray import sharing, sparse
 from minigraph.ndarray.ndarray import NDArray, wrap
+from minigraph.ops.creation import count_steps
 from minigraph.runtime.backend import allocate
 from minigraph.runtime.context import Context, as_context
 
@@ -90,9 +99,13 @@ def arange(
     """Evenly spaced values in [start, stop), each `repeat` times."""
     require(step != 0, "the step of a range cannot be 0")
     require(repeat > 0, f"repeat must be positive, not {repeat}")
-    count = (start if stop is None else stop - start) / step
+    count = count_steps(start, stop, step)
     require(count * repeat <= MAX_SIZE, "the range is endless, or over the limit of 2^56 elements")
-    values = np.arange(0, start, step) if stop is None else np.arange(start, stop, step)
+    start, stop = (0, start) if stop is None else (start, stop)
+    if fits_int64(start) and fits_int64(step) and not is_floating(as_dtype(dtype or FLOAT32)):
+        values = int(start) + int(step) * np.arange(max(count, 0)).astype(INT64)
+    else:
+        values = np.arange(start, stop, step)
     return array(values.repeat(repeat), ctx, dtype)
 
 
