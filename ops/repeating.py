@@ -108,7 +108,10 @@ class BroadcastAxis(Broadcasting):
 @register("broadcast_like")
 @dataclass(frozen=True)
 class BroadcastLike(Broadcasting):
-    """Stretch `lhs_axes` to the sizes of the `rhs_axes` of rhs; by default all axes."""
+    """Stretch `lhs_axes` to the sizes of the `rhs_axes` of rhs.
+
+    By default all axes are stretched, and leading axes may be added.
+    """
 
     arguments: ClassVar[tuple[str, ...]] = ("lhs", "rhs")
 
@@ -119,6 +122,8 @@ class BroadcastLike(Broadcasting):
         lhs, rhs = inputs
         if lhs is None or rhs is None:
             return [], []
+        if not (self.lhs_axes or self.rhs_axes):
+            lhs = (1,) * (len(rhs) - len(lhs)) + lhs
         sizes = [rhs[normalise_axis(axis, len(rhs))] for axis in self.rhs_axes or range(len(rhs))]
         return [], [self.with_sizes(lhs, self.lhs_axes or range(len(lhs)), sizes)]
 
