@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from minigraph.base import FLOAT16, FLOAT32, is_floating
+from minigraph.base import FLOAT16, FLOAT32, DType, accumulator_type, is_floating
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type, output_types
 from minigraph.codegen.structures import structure, u32
@@ -25,7 +25,7 @@ from minigraph.cuda.launch import (
 from minigraph.cuda.maps import arithmetic_of, constants_of, pointers_of
 from minigraph.families.fused import ColumnSums
 from minigraph.families.map import Map
-from minigraph.families.reduce import Reduce
+from minigraph.families.reduce import SUMS, Reduce
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.formula import Formula, compile_expression, placeholders
 from minigraph.graph.graph import Graph
@@ -47,16 +47,25 @@ class _Columns(NamedTuple):
     rows: int
 
 
+class _Sums(NamedTuple):
+    """How many of a formula's results are summed, whether squared, and the type of the sums."""
+
+    number: int
+    squares: bool
+    dtype: DType
+
+
 def sum_launches(op: Reduce, step: Step) -> Iterator[Launch]:
-    data, result = step.inputs[0].spec, step.outputs[0].spec
-    if op.kind != "sum" or not is_floating(data.dtype):
+    data = step.inputs[0].spec
+    item = accumulator_type(data.dtype)
+    if op.kind not in SUMS or not is_floating(data.dtype):
         return
     if data.shape[-1] > 1:
-        formula, constants, _ = compile_expression(placeholders(1), [data.dtype], result.dtype)
+        formula, constants, _ = compile_expression(placeholders(1), [data.dtype], item)
         yield _column_launch(
             ColumnSums(Map(formula, constants, data.shape), 1, op), data.shape, step
         )
-    elif result.dtype == FLOAT32:
+    elif item == FLOAT32:
         yield _row_launch(op, step)
 
 
@@ -70,7 +79,7 @@ def sum_float16_directly(graph: Graph) -> Graph:
     widening = compile_expression(placeholders(1), [FLOAT16], FLOAT32)[0]
 
     def skip_copy(node: Node) -> Sequence[Entry] | None:
-        if not isinstance(node.op, Reduce) or node.op.kind != "sum":
+        if not isinstance(node.op, Reduce) or node.op.kind not in SUMS:
             return None
         (data,) = node.inputs
         source = data.owner.node
@@ -88,10 +97,11 @@ def _row_launch(op: Reduce, step: Step) -> Launch:
     count = data.shape[1]
     short = count <= min(WARP * _SHORT_ROWS["ROUNDS"], op.span) and data.nbytes % PACK_BYTES == 0
     function, plan = ("sum_short_rows", _SHORT_ROWS) if short else ("sum_long_rows", _LONG_ROWS)
-    source = f"const {c_type(data.dtype)}"
+    plan = {**plan, "SQUARES": op.kind == "sum_of_squares"}
+    source, target = f"const {c_type(data.dtype)}", c_type(step.outputs[0].spec.dtype)
     spans = divisor(divide_up(count, op.span))
     return Launch(
-        template_kernel("row_sums.h", function, plan, _RowArgs, source=source, target="f32"),
+        template_kernel("row_sums.h", function, plan, _RowArgs, source=source, target=target),
         _RowArgs(spans=spans, count=count, span=op.span, results=results),
         [*step.inputs, *step.outputs],
         divide_up(results * plan["TEAM"], plan["THREADS"]),
@@ -123,7 +133,7 @@ def _column_launch(op: ColumnSums, shape: Shape, step: Step) -> Launch:
     dense = tuple(operand.spec.size == math.prod(shape) for operand in step.inputs)
     spans = divide_up(count, span)
     columns = _choose_columns(op, min(count, span), outer * spans * inner, sum(dense))
-    width = PACK_BYTES // step.outputs[-1].spec.dtype.itemsize
+    width = PACK_BYTES // output_types(op.map.formula)[-1].itemsize
     width = 1 if inner % width else width
     is_alone = columns.method == "Alone"
     groups = divide_up(inner, width if is_alone else width * columns.across)
@@ -148,8 +158,9 @@ def _column_launch(op: ColumnSums, shape: Shape, step: Step) -> Launch:
         span=span,
         strips=strips,
     )
+    sums = _Sums(op.summed, op.reduction.kind == "sum_of_squares", step.outputs[-1].spec.dtype)
     return Launch(
-        _column_kernel(op.map.formula, op.summed, dense, columns, width, kind),
+        _column_kernel(op.map.formula, sums, dense, columns, width, kind),
         args,
         [*step.inputs, *step.outputs],
         divide_up(strips, columns.across) if is_alone else strips,
@@ -160,9 +171,11 @@ def _column_launch(op: ColumnSums, shape: Shape, step: Step) -> Launch:
 
 @functools.cache
 def _column_kernel(
-    formula: Formula, summed: int, dense: tuple[bool, ...], columns: _Columns, width: int, args: Any
+    formula: Formula, sums: _Sums, dense: tuple[bool, ...], columns: _Columns, width: int, args: Any
 ) -> Kernel:
-    stored = len(formula.results) - summed
+    summed, stored = sums.number, len(formula.results) - sums.number
+    totals = [f"total{n}" for n in range(summed)]
+    pointers = pointers_of(formula)[:-summed] + [f"{c_type(sums.dtype)} *{x}" for x in totals]
     uniform, arithmetic = arithmetic_of(formula, "sums")
     batch = [
         *(f"const auto x{n} = sums.dense(in{n}, done);" for n, each in enumerate(dense) if each),
@@ -173,12 +186,14 @@ def _column_kernel(
     ]
     body = [
         *uniform,
+        # The terms are never stored, but the arithmetic takes their type from a pointer.
+        *(f"const Plan::Item *out{stored + n} = nullptr;" for n in range(summed)),
         f"{columns.method}<Plan> sums(args);",
         *(f"const auto x{n} = sums.per_column(in{n});" for n, each in enumerate(dense) if not each),
         "ROLLED_FOR (u32 done = 0; done < sums.rows; done += sums.BATCH) {",
         *(f"    {line}" for line in batch),
         "}",
-        f"sums.finish({{{', '.join(f'out{stored + n}' for n in range(summed))}}});",
+        f"sums.finish({{{', '.join(totals)}}});",
     ]
     plan: dict[str, int | str] = {
         "THREADS": columns.across * columns.down,
@@ -187,7 +202,9 @@ def _column_kernel(
         "WIDTH": width,
         "ROWS": columns.rows,
         "SUMS": summed,
+        "SQUARES": sums.squares,
         "Item": c_type(output_types(formula)[-1]),
+        "Result": c_type(sums.dtype),
     }
     name = f"sum_columns_{columns.method.lower()}"
-    return generated_kernel("column_sums.h", name, plan, args, pointers_of(formula), body)
+    return generated_kernel("column_sums.h", name, plan, args, pointers, body)

@@ -9,8 +9,7 @@ from typing import ClassVar, Literal
 
 from minigraph.base import FLOAT32, UINT8
 from minigraph.families.elementwise import Elementwise, differentiable_cast
-from minigraph.families.map import cast, elementwise, full
-from minigraph.families.reduce import reduce, sum_to
+from minigraph.families.map import elementwise, full
 from minigraph.families.sweep import Axis
 from minigraph.families.window import Pool
 from minigraph.graph import expr
@@ -19,144 +18,17 @@ from minigraph.graph.build import apply, apply_all, reshape
 from minigraph.graph.expr import Expr
 from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Mode, Op, Shapes, Types
+from minigraph.graph.op import Mode, Shapes, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import (
     Shape,
     TensorSpec,
-    channels_last_axes,
     merge_shapes,
     normalise_axis,
     with_size,
 )
+from minigraph.ops.moments import Moments, Normalize, UnitLength
 from minigraph.ops.rules import FloatOp, call, check_window, widened
-
-
-def _count(shape: Shape, axes: Sequence[int]) -> float:
-    return float(math.prod(shape[axis] for axis in axes))
-
-
-def _sum(entry: Entry, axes: Sequence[int]) -> Entry:
-    return reduce("sum", entry, axes, any_order=True)
-
-
-@dataclass(frozen=True)
-class Moments(Op):
-    """The mean and the biased variance over `axes`, which are kept, in the working type."""
-
-    axes: tuple[int, ...]
-
-    def output_names(self) -> Sequence[str]:
-        return ("mean", "var")
-
-    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
-        kept = tuple(1 if axis in self.axes else size for axis, size in enumerate(inputs[0].shape))
-        return [TensorSpec(kept, working_type(inputs[0].dtype))] * 2
-
-    def channels_last_form(
-        self, inputs: Sequence[Entry], results: Sequence[TensorSpec]
-    ) -> tuple[Op, Sequence[Entry]] | None:
-        return Moments(channels_last_axes(self.axes, len(inputs[0].shape))), inputs
-
-    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
-        (data,), count = inputs, _count(inputs[0].shape, self.axes)
-        mean = elementwise(lambda total: total / count, _sum(data, self.axes))
-        squares = elementwise(lambda mean, x: (x - mean) ** 2, mean, data)
-        return [mean, elementwise(lambda total: total / count, _sum(squares, self.axes))]
-
-    def gradient(
-        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
-    ) -> Sequence[Entry | None]:
-        count = _count(inputs[0].shape, self.axes)
-        return [
-            elementwise(
-                lambda x, mean, a, b: (a + 2 * b * (x - mean)) / count,
-                inputs[0],
-                outputs[0],
-                *heads,
-            )
-        ]
-
-
-@dataclass(frozen=True)
-class Normalize(Op):
-    """(data, gamma, beta, mean, var), which broadcast, to the standardised and scaled data.
-
-    If the moments are the data's own, over `axes`, its gradient covers the way through them too.
-    """
-
-    eps: float
-    axes: tuple[int, ...] | None
-
-    def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
-        return [TensorSpec(inputs[0].shape, inputs[0].dtype)]
-
-    def channels_last_form(
-        self, inputs: Sequence[Entry], results: Sequence[TensorSpec]
-    ) -> tuple[Op, Sequence[Entry]] | None:
-        axes = self.axes and channels_last_axes(self.axes, len(inputs[0].shape))
-        return Normalize(self.eps, axes), inputs
-
-    def _inverse_deviation(self, var: Entry) -> Entry:
-        return elementwise(lambda var: 1 / expr.sqrt(var + self.eps), var)
-
-    def scale_and_shift(self, inputs: Sequence[Entry]) -> tuple[Entry, Entry] | None:
-        if self.axes is not None:
-            return None
-        _, gamma, beta, mean, var = inputs
-        scale = elementwise(lambda s, g: s * g, self._inverse_deviation(var), gamma)
-        return scale, elementwise(lambda b, m, s: b - m * s, beta, mean, scale)
-
-    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
-        data, gamma, beta, mean, var = inputs
-        inverse = self._inverse_deviation(var)
-        if gamma.shape != var.shape:
-            return [
-                elementwise(
-                    lambda x, g, b, m, s: (x - m) * s * g + b, data, gamma, beta, mean, inverse
-                )
-            ]
-        scale = elementwise(lambda s, g: s * g, inverse, gamma)
-        return [elementwise(lambda x, b, m, s: (x - m) * s + b, data, beta, mean, scale)]
-
-    def gradient(
-        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
-    ) -> Sequence[Entry | None]:
-        (data, gamma, beta, mean, var), (head,) = inputs, heads
-        inverse = self._inverse_deviation(var)
-        along = elementwise(lambda s, grad, x, m: grad * ((x - m) * s), inverse, head, data, mean)
-        learned = [
-            sum_to(terms, parameter.shape, parameter.dtype, any_order=True)
-            for terms, parameter in ((along, gamma), (head, beta))
-        ]
-        if self.axes is None:
-            return [
-                elementwise(lambda grad, g, s: grad * (g * s), head, gamma, inverse),
-                *learned,
-                None,
-                None,
-            ]
-        count, sums = _count(data.shape, self.axes), []
-        # Where gamma is the same over the axes, these are the sums above, and merge with them.
-        gamma_is_uniform = all(gamma.shape[axis] == 1 for axis in self.axes)
-        for each in cast(head, var.dtype), along:
-            total = _sum(
-                each if gamma_is_uniform else elementwise(lambda x, g: x * g, each, gamma),
-                self.axes,
-            )
-            sums.append(
-                elementwise(
-                    lambda x, g: (x * g if gamma_is_uniform else x) / count,
-                    total,
-                    gamma,
-                    shape=var.shape,
-                )
-            )
-        share = elementwise(
-            lambda x, grad, g, m, s, shift, slope: s * (grad * g - shift - (x - m) * s * slope),
-            *(data, head, gamma, mean, inverse, *sums),
-        )
-        return [share, *learned, None, None]
 
 
 @dataclass(frozen=True)
@@ -236,17 +108,19 @@ class BatchNorm(Normalizing):
         if mode.training and not self.use_global_stats:
             rank, keep = len(data.shape), self.momentum
             axes = tuple(axis for axis in range(rank) if axis != self.channel_axis(rank))
-            moments = apply_all(Moments(axes), [data])
+            *moments, var = apply_all(Moments(axes, self.eps), [data])
             states = [
                 elementwise(
                     lambda old, new: old * keep + new * (1 - keep), old, reshape(new, old.shape)
                 )
-                for old, new in zip(states, moments, strict=True)
+                for old, new in zip(states, (moments[0], var), strict=True)
             ]
         results = [apply(Normalize(self.eps, axes), data, gamma, beta, *moments)]
         if self.output_mean_var:
-            mean, var = (reshape(each, inputs[1].shape) for each in moments)
-            results += [mean, call("rsqrt", call("_plus_scalar", var, scalar=self.eps))]
+            mean, spread = (reshape(each, inputs[1].shape) for each in moments)
+            if axes is None:
+                spread = call("sqrt", call("_plus_scalar", spread, scalar=self.eps))
+            results += [mean, differentiable_cast(call("reciprocal", spread), mean.dtype)]
         return results + states
 
 
@@ -276,14 +150,10 @@ class LayerNorm(Normalizing):
 
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
         data, axes = inputs[0], (self.channel_axis(len(inputs[0].shape)),)
-        mean, var = apply_all(Moments(axes), [data])
-        results = [apply(Normalize(self.eps, axes), data, *self.aligned(inputs), mean, var)]
+        moments = apply_all(Moments(axes, self.eps), [data])[:2]
+        results = [apply(Normalize(self.eps, axes), data, *self.aligned(inputs), *moments)]
         if self.output_mean_var:
-            deviation = call("sqrt", call("_plus_scalar", var, scalar=self.eps))
-            results += [
-                differentiable_cast(mean, data.dtype),
-                differentiable_cast(deviation, data.dtype),
-            ]
+            results += [differentiable_cast(each, data.dtype) for each in moments]
         return results
 
 
@@ -297,7 +167,7 @@ class InstanceNorm(Normalizing):
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
         data, axes = inputs[0], tuple(range(2, len(inputs[0].shape)))
         require(axes, f"data {data.shape} needs at least three axes")
-        moments = apply_all(Moments(axes), [data])
+        moments = apply_all(Moments(axes, self.eps), [data])[:2]
         return [apply(Normalize(self.eps, axes), data, *self.aligned(inputs), *moments)]
 
 
@@ -336,17 +206,14 @@ class L2Normalization(FloatOp):
     flops = Normalizing.flops
 
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
-        data, rank = widened(inputs[0]), len(inputs[0].shape)
+        data, rank = inputs[0], len(inputs[0].shape)
         axes = {
             "instance": range(1, rank),
             "channel": range(1, min(rank, 2)),
             "spatial": range(2, rank),
         }[self.mode]
         require(axes, f"data {data.shape} has too few axes for the mode {self.mode!r}")
-        energy = call("sum", call("square", data), axis=axes, keepdims=True)
-        return [
-            differentiable_cast(apply(_Damped(self.eps, 1.0, 0.5), data, energy), inputs[0].dtype)
-        ]
+        return [apply(UnitLength(tuple(axes), self.eps), data)]
 
 
 @register("LRN")

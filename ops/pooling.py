@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from minigraph.base import INT64
+from minigraph.base import FLOAT64, INT64
 from minigraph.families.elementwise import differentiable_cast
 from minigraph.families.map import elementwise
 from minigraph.families.reduce import reduce
@@ -21,10 +22,12 @@ from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Op, Shapes
 from minigraph.graph.registry import register
 from minigraph.graph.spec import Shape, TensorSpec
-from minigraph.ops.reduction import Max, Mean, Sum, lp_norm
+from minigraph.ops.powers import banded_lp_norm, lp_norm
+from minigraph.ops.reduction import Max, Mean, Sum
 from minigraph.ops.rules import (
     FloatOp,
     Layout,
+    call,
     check_window,
     is_channels_last,
     join_image,
@@ -105,11 +108,10 @@ class Pooling(FloatOp):
             return [self._pool(self.pool_type, data)]
         if self.p_value is None or self.p_value == 1:
             return [self._pool("sum", data)]
-        return [
-            differentiable_cast(
-                lp_norm(data, self.p_value, lambda x: self._pool("sum", x)), data.dtype
-            )
-        ]
+        total = functools.partial(self._pool, "sum")
+        if data.dtype == FLOAT64:
+            return [banded_lp_norm(data, self.p_value, total, self._pool("max", call("abs", data)))]
+        return [differentiable_cast(lp_norm(data, self.p_value, total), data.dtype)]
 
     def _pool(self, kind: Literal["max", "avg", "sum"], data: Entry) -> Entry:
         last, rank = is_channels_last(self.layout), len(data.shape) - 2

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -15,7 +15,6 @@ from minigraph.base import (
     DType,
     accumulator_type,
     is_floating,
-    is_storage_only,
 )
 from minigraph.families.elementwise import Elementwise, differentiable_cast
 from minigraph.families.map import cast, elementwise
@@ -29,6 +28,7 @@ from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Op, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import PartialShape, Shape, TensorSpec, channels_last_axes, normalise_axis
+from minigraph.ops.powers import SafeScale, lp_norm
 from minigraph.ops.rules import ShapedByInput, as_indices, call, holds_indices
 
 
@@ -254,52 +254,7 @@ class Norm(ShapedByInput):
         elif data.dtype != FLOAT64:
             norm = lp_norm(data, 2, total)
         else:  # no type is wider, so the data is moved to where its squares are in range
-            scale = apply(_SafeScale(), apply(Max(self.axis, keepdims=True), call("abs", data)))
+            scale = apply(SafeScale(), apply(Max(self.axis, keepdims=True), call("abs", data)))
             norm = lp_norm(call("broadcast_mul", data, scale), 2, total)
             norm = call("elemwise_div", norm, reshape(scale, norm.shape))
         return [differentiable_cast(norm, mode.results[0].dtype)]
-
-
-class _SafeScale(Elementwise):
-    """A power of two, which rounds nothing, for values that are at most `largest`."""
-
-    def scalar(self, largest: Expr) -> Expr:
-        return where(largest > 2.0**400, 2.0**-600, where(largest < 2.0**-400, 2.0**600, 1))
-
-    def derivative(self, grad: Expr, x: Expr, y: Expr) -> int:
-        return 0
-
-
-def lp_norm(data: Entry, p: int, total: Callable[[Entry], Entry]) -> Entry:
-    """For a p of 2 or 3. In the next wider type, no power of a finite input leaves the range."""
-    wide = differentiable_cast(data, FLOAT32 if is_storage_only(data.dtype) else FLOAT64)
-    return apply(_Root(p), total(apply(_Power(p), wide)))
-
-
-def _power_slope(x: Expr, p: int) -> Expr:
-    """p * x ** (p - 1). An infinity counts as a number far above any finite one that got here,
-    so that the slopes of an infinite input and of its window's infinite norm cancel."""
-    huge = where(expr.isinf(expr.constant(2.0**800)), 2.0**80, 2.0**800)
-    return p * where(expr.isinf(x), huge * expr.sign(x) ** (p - 1), x ** (p - 1))
-
-
-@dataclass(frozen=True)
-class _Power(Elementwise):
-    p: int
-
-    def scalar(self, x: Expr) -> Expr:
-        return x**self.p
-
-    def derivative(self, grad: Expr, x: Expr, y: Expr) -> Expr:
-        return grad * _power_slope(x, self.p)
-
-
-@dataclass(frozen=True)
-class _Root(Elementwise):
-    p: int
-
-    def scalar(self, x: Expr) -> Expr:
-        return expr.sqrt(x) if self.p == 2 else expr.cbrt(x)
-
-    def derivative(self, grad: Expr, x: Expr, y: Expr) -> Expr:
-        return where(y == 0, 0, grad / _power_slope(y, self.p))

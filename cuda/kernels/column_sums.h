@@ -1,9 +1,9 @@
 /* Sums down the columns of (outer, count, inner), for generated kernels. Totals are float64.
  *
  * A plan P has a block's threads along a row (ACROSS) and down the rows (DOWN), the columns that a
- * thread has (WIDTH), the rows that it loads at once (ROWS), the number of SUMS, and the type of
- * their terms (Item). A kernel loops over batches of DOWN * ROWS rows, and hands each batch's terms
- * to one of the three classes below.
+ * thread has (WIDTH), the rows that it loads at once (ROWS), the number of SUMS, whether they
+ * are sums of SQUARES, and the types of their terms (Item) and of their Result. A kernel loops over
+ * batches of DOWN * ROWS rows, and hands each batch's terms to one of the three classes below.
  */
 #ifndef MINIGRAPH_COLUMN_SUMS_H
 #define MINIGRAPH_COLUMN_SUMS_H
@@ -85,7 +85,8 @@ struct OwnTotals : Strip<P> {
     METHOD void add(int sum, const Values<typename P::Item, P::WIDTH, P::ROWS> &terms, u32 done) {
         UNROLLED_FOR (int r = 0; r < P::ROWS; r++)
             UNROLLED_FOR (int n = 0; n < P::WIDTH; n++)
-                totals[sum][n] += this->row(done, r) < this->rows ? terms.packs[r].items[n] : 0;
+                totals[sum][n] +=
+                    term_of<P>(this->row(done, r) < this->rows ? terms.packs[r].items[n] : 0);
     }
     METHOD void end_batch(u32) {}
 };
@@ -96,9 +97,9 @@ struct Alone : OwnTotals<P> {
     template <class Args>
     METHOD Alone(const Args &args) : OwnTotals<P>(args, blockIdx.x * P::ACROSS + threadIdx.x, 1) {}
 
-    METHOD void finish(typename P::Item *const (&targets)[P::SUMS]) {
+    METHOD void finish(typename P::Result *const (&targets)[P::SUMS]) {
         UNROLLED_FOR (int sum = 0; sum < P::SUMS; sum++) {
-            Pack<typename P::Item, P::WIDTH> pack;
+            Pack<typename P::Result, P::WIDTH> pack;
             UNROLLED_FOR (int n = 0; n < P::WIDTH; n++) pack.items[n] = this->totals[sum][n];
             if (this->exists) store(targets[sum] + this->result, pack);
         }
@@ -115,7 +116,7 @@ struct Split : OwnTotals<P> {
     template <class Args>
     METHOD Split(const Args &args) : OwnTotals<P>(args, blockIdx.x, P::ACROSS) {}
 
-    METHOD void finish(typename P::Item *const (&targets)[P::SUMS]) {
+    METHOD void finish(typename P::Result *const (&targets)[P::SUMS]) {
         __shared__ f64 shared[P::SUMS][P::DOWN][COLUMNS];
         const u32 first = threadIdx.x % P::ACROSS * P::WIDTH, own = threadIdx.x % COLUMNS;
         UNROLLED_FOR (int sum = 0; sum < P::SUMS; sum++)
@@ -158,12 +159,13 @@ struct Staged : Strip<P> {
             const auto *terms = (const typename P::Item *)staged[threadIdx.x / COLUMNS];
             const int rows = min(this->rows - done, (u32)BATCH);
 #pragma unroll 16
-            for (int r = 0; r < rows; r++) total += terms[r * COLUMNS + threadIdx.x % COLUMNS];
+            for (int r = 0; r < rows; r++)
+                total += term_of<P>(terms[r * COLUMNS + threadIdx.x % COLUMNS]);
         }
         __syncthreads();
     }
 
-    METHOD void finish(typename P::Item *const (&targets)[P::SUMS]) {
+    METHOD void finish(typename P::Result *const (&targets)[P::SUMS]) {
         const u32 own = threadIdx.x % COLUMNS;
         UNROLLED_FOR (int sum = 0; sum < P::SUMS; sum++)
             if (threadIdx.x / COLUMNS == sum && this->first_column + own < this->inner)

@@ -42,7 +42,7 @@ INLINE Partial reduce_span(const ReduceArgs &args, const ITEM *source, i64 resul
     source += (result * args.count + first) * args.inner + column;
     Partial partial = {IDENTITY, INT64_MAX};
     for (i64 i = start; i < least(args.span, args.count - first); i += step)
-        absorb(partial, source[i * args.inner], i);
+        absorb(partial, term(source[i * args.inner]), i);
     return partial;
 }
 

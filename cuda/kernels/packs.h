@@ -39,6 +39,12 @@ INLINE f32 widened(f32 item) { return item; }
 INLINE void set_rounded(f16 &item, f32 value) { item = narrow_f16(value); }
 INLINE void set_rounded(f32 &item, f32 value) { item = value; }
 
+/* What an item adds to a sum whose plan is P. The square of a float32 is exact in float64. */
+template <class P>
+INLINE f64 term_of(f64 item) {
+    return P::SQUARES ? item * item : item;
+}
+
 /* A stored value plus another, rounded as it is stored. */
 template <class Item>
 INLINE Item added(Item a, Item b) {

@@ -16,7 +16,7 @@ from minigraph.families.reduce import Reduce
 from minigraph.families.sweep import count_taps
 from minigraph.graph.node import Node
 from minigraph.graph.op import Op
-from minigraph.graph.spec import TensorSpec, divide_up, with_size
+from minigraph.graph.spec import TensorSpec, with_size
 
 # A contraction's own inputs are its data and its weights.
 FACTORS = 2
@@ -102,8 +102,8 @@ class ColumnSums(Op):
 
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
         specs, (*leading, columns) = self.map.result_specs(inputs), self.map.shape
-        shape = (1, divide_up(math.prod(leading), self.reduction.span), columns)
-        return [*specs[: self.stored], *(s._replace(shape=shape) for s in specs[self.stored :])]
+        terms = specs[-1]._replace(shape=(1, math.prod(leading), columns))
+        return [*specs[: self.stored], *[self.reduction.result_specs([terms])[0]] * self.summed]
 
     def inplace(self) -> Sequence[tuple[int, int]]:
         return [(i, o) for i, o in self.map.inplace() if o < self.stored]

@@ -17,7 +17,10 @@ from minigraph.graph.node import Entry
 from minigraph.graph.op import Op, Output
 from minigraph.graph.spec import Shape, TensorSpec
 
-Reduction = Literal["sum", "prod", "max", "min", "argmax", "argmin"]
+Reduction = Literal["sum", "wide_sum", "sum_of_squares", "prod", "max", "min", "argmax", "argmin"]
+# These take floats and give their float64 totals unrounded, so float32 items cannot overflow.
+WIDE_SUMS = ("wide_sum", "sum_of_squares")
+SUMS = ("sum", *WIDE_SUMS)
 
 
 @dataclass(frozen=True)
@@ -41,16 +44,18 @@ class Reduce(Op):
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
         outer, count, inner = inputs[0].shape
         dtype = INT64 if self.kind in ("argmax", "argmin") else accumulator_type(inputs[0].dtype)
+        dtype = FLOAT64 if self.kind in WIDE_SUMS else dtype
         return [TensorSpec((outer, -(-count // self.span), inner), dtype)]
 
     def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
         return inputs[0].size
 
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
-        (data,) = inputs
-        wide = {"dtype": FLOAT64} if self.kind in ("sum", "prod") and data.dtype != INT64 else {}
+        data = np.square(inputs[0], dtype=FLOAT64) if self.kind == "sum_of_squares" else inputs[0]
+        kind = "sum" if self.kind in SUMS else self.kind
+        wide = {"dtype": FLOAT64} if kind in ("sum", "prod") and data.dtype != INT64 else {}
         parts = np.split(data, range(self.span, data.shape[1], self.span), axis=1)
-        outputs[0].store(np.stack([getattr(np, self.kind)(p, axis=1, **wide) for p in parts], 1))
+        outputs[0].store(np.stack([getattr(np, kind)(p, axis=1, **wide) for p in parts], 1))
 
 
 def reduce(kind: Reduction, entry: Entry, axes: Collection[int], any_order: bool = False) -> Entry:
@@ -69,6 +74,9 @@ def reduce(kind: Reduction, entry: Entry, axes: Collection[int], any_order: bool
         shape[first:end] = [1] * len(run)
         if three_axes[1] > 1 or kind in ("argmax", "argmin"):
             entry = _reduce_middle(kind, reshape(entry, three_axes), any_order)
+            kind = "sum" if kind in SUMS else kind
+    if kind in WIDE_SUMS:  # each sum has one term
+        entry = apply(Reduce(kind, 1), reshape(entry, (1, 1, entry.spec.size)))
     return reshape(entry, tuple(shape))
 
 
@@ -78,6 +86,7 @@ def _reduce_middle(kind: Reduction, entry: Entry, any_order: bool) -> Entry:
     span = 8192 if inner == 1 else 256
     if count > 2 * span and kind not in ("argmax", "argmin"):
         entry = apply(Reduce(kind, span, any_order), entry)
+        kind = "sum" if kind in SUMS else kind
     return apply(Reduce(kind, entry.shape[1], any_order), entry)
 
 

@@ -49,12 +49,13 @@ def epilogue_of(op: FusedContraction, step: Step) -> tuple[list[int | Kernel], l
 
 def column_sums_launches(op: ColumnSums, step: Step) -> Iterator[Launch]:
     rows, columns = math.prod(op.map.shape[:-1]), op.map.shape[-1]
-    dtype, operands = step.outputs[-1].spec.dtype, [*step.inputs, *step.outputs]
+    dtype, operands = output_types(op.map.formula)[-1], [*step.inputs, *step.outputs]
     each = even_runs(columns, _MOST_COLUMNS, 16)
     batch = divide_up(_STAGED_ITEMS, each)
     args = [rows, columns, op.reduction.span, each, batch, op.summed]
+    macros = {"ITEM": c_type(dtype), f"REDUCE_{op.reduction.kind.upper()}": 1}
     yield Launch(
-        Kernel.from_file("column_sums.c", "column_sums", ITEM=c_type(dtype)),
+        Kernel.from_file("column_sums.c", "column_sums", **macros),
         [*args, *_row_args(op.map, [*map(_pitch, operands)])],
         operands,
         divide_up(rows, op.reduction.span) * divide_up(columns, each),

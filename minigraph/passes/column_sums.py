@@ -8,7 +8,7 @@ from dataclasses import replace
 from minigraph.base import is_floating
 from minigraph.families.fused import ColumnSums, runs_by_rows
 from minigraph.families.map import Map
-from minigraph.families.reduce import Reduce
+from minigraph.families.reduce import SUMS, Reduce
 from minigraph.graph.build import apply_all
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
@@ -99,7 +99,7 @@ def _need_test(graph: Graph) -> Callable[[Entry, Sequence[Node]], bool]:
 
 
 def _sums_columns(node: Node) -> bool:
-    if not isinstance(node.op, Reduce) or node.op.kind != "sum":
+    if not isinstance(node.op, Reduce) or node.op.kind not in SUMS:
         return False
     (data,) = node.inputs
     outer, _, columns = data.shape

@@ -1,8 +1,5 @@
 /* A formula over rows, some of whose results are summed down the columns and never stored.
- * The sums have the order, and so the bits, of reduce.c's. Define ITEM, their type. */
-#ifndef REDUCE_SUM
-#define REDUCE_SUM
-#endif
+ * The sums have the order, and so the bits, of reduce.c's. Define what reduction.h needs. */
 #include "columns.h"
 #include "rows.h"
 
@@ -36,7 +33,7 @@ void column_sums(const void *block, void *const *operands, i64 chunk, void *scra
                          columns.count);
     }
     for (i64 n = 0; n < args->summed; n++) {
-        ITEM *to = (ITEM *)operands[stored + n] + span * args->columns + columns.first;
-        for (i64 c = 0; c < columns.count; c++) to[c] = (ITEM)totals[n * columns.count + c];
+        Result *to = (Result *)operands[stored + n] + span * args->columns + columns.first;
+        for (i64 c = 0; c < columns.count; c++) to[c] = (Result)totals[n * columns.count + c];
     }
 }

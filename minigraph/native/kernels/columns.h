@@ -9,9 +9,10 @@ INLINE void combine_rows(Total *restrict totals, const ITEM *from, i64 rows, i64
     for (; rows >= AT_ONCE; rows -= AT_ONCE, from += AT_ONCE * pitch)
         for (i64 c = 0; c < columns; c++) {
             Total total = totals[c];
-            UNROLLED_FOR (int r = 0; r < AT_ONCE; r++) total = combine(total, from[r * pitch + c]);
+            UNROLLED_FOR (int r = 0; r < AT_ONCE; r++)
+                total = combine(total, term(from[r * pitch + c]));
             totals[c] = total;
         }
     for (; rows > 0; rows--, from += pitch)
-        for (i64 c = 0; c < columns; c++) totals[c] = combine(totals[c], from[c]);
+        for (i64 c = 0; c < columns; c++) totals[c] = combine(totals[c], term(from[c]));
 }

@@ -28,8 +28,9 @@ INLINE Total reduce_row(const ITEM *from, i64 count) {
     i64 i = 0;
     for (; i + REDUCTION_LANES <= count; i += REDUCTION_LANES)
         for (int lane = 0; lane < REDUCTION_LANES; lane++)
-            lanes[lane] = combine(lanes[lane], from[i + lane]);
-    for (int lane = 0; lane < count - i; lane++) lanes[lane] = combine(lanes[lane], from[i + lane]);
+            lanes[lane] = combine(lanes[lane], term(from[i + lane]));
+    for (int lane = 0; lane < count - i; lane++)
+        lanes[lane] = combine(lanes[lane], term(from[i + lane]));
     UNROLLED_FOR (int level = 1; level <= 5; level++)
         for (int lane = 0, half = REDUCTION_LANES >> level; lane < half; lane++)
             lanes[lane] = combine(lanes[lane], lanes[lane + half]);
