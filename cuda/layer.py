@@ -9,10 +9,9 @@ from typing import Literal
 
 import numpy as np
 
-from minigraph.base import Array, DType
+from minigraph.base import Array, DType, accumulator_type
 from minigraph.families.contraction import Contraction, Convolve, ConvolveData, ConvolveWeight
 from minigraph.families.copy import inverse
-from minigraph.families.reduce import accumulator_type
 from minigraph.families.sweep import input_sizes, kernel_sizes, output_sizes
 from minigraph.graph.node import Node
 from minigraph.graph.op import Output, Req

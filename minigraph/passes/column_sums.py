@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from minigraph.base import is_floating
 from minigraph.families.fused import ColumnSums, runs_by_rows
 from minigraph.families.map import Map
-from minigraph.families.reduce import Reduce
+from minigraph.families.reduce import SUMS, Reduce
 from minigraph.graph.build import apply_all
 from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
@@ -98,14 +99,14 @@ def _need_test(graph: Graph) -> Callable[[Entry, Sequence[Node]], bool]:
 
 
 def _sums_columns(node: Node) -> bool:
-    if not isinstance(node.op, Reduce) or node.op.kind != "sum":
+    if not isinstance(node.op, Reduce) or node.op.kind not in SUMS:
         return False
     (data,) = node.inputs
     outer, _, columns = data.shape
     return (
         outer == 1
         and columns > 1  # a single column is summed in another order
-        and data.dtype.kind == "f"
+        and is_floating(data.dtype)
         and data.owner.shape[-1:] == (columns,)
     )
 

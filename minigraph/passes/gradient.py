@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from minigraph.base import MXNetError
+from minigraph.base import MXNetError, is_floating
 from minigraph.families.copy import Copy, merge_disjoint
 from minigraph.families.map import Accumulate, elementwise, full
 from minigraph.graph.build import CastStorage, apply, reshape
@@ -28,7 +28,7 @@ def differentiate(graph: Graph, wanted: Mapping[int, TensorSpec], head_count: in
 
     sums = _Sums(graph.nodes)
     for number, output in enumerate(graph.outputs[:head_count]):
-        if output.node in dependent and output.dtype.kind == "f":
+        if output.node in dependent and is_floating(output.dtype):
             origin = Origin(f"head_gradient{number}", Variable.name)
             head = Node(Variable("head", number), (), (origin,), [output.spec])
             sums.add(output, Entry(head), _backward(output.node))
@@ -36,7 +36,7 @@ def differentiate(graph: Graph, wanted: Mapping[int, TensorSpec], head_count: in
         if node in dependent and not node.is_variable:
             # The first input's gradient comes last, when it can overwrite the head.
             for entry, share in reversed(list(_shares(node, sums))):
-                if entry.node in dependent and entry.dtype.kind == "f":
+                if entry.node in dependent and is_floating(entry.dtype):
                     sums.add(entry, share, _backward(node))
 
     gradients = {}
