@@ -10,6 +10,7 @@ import numpy
 
 from minigraph.base import Array, require_choice, require_count
 from minigraph.ndarray.ndarray import NDArray
+from minigraph.train import scoring
 from minigraph.train.catalogue import Catalogue
 
 __all__ = [
@@ -60,12 +61,21 @@ class EvalMetric:
     """Override `update` to add to `sum_metric` and `num_inst`.
 
     `reset_local`, which Speedometer calls, starts those again; the global value carries on.
+    With `has_global_stats`, that value comes from `global_sum_metric` and `global_num_inst`, which
+    `update` then adds to as well.
     """
+
+    # A subclass may leave out this class's `__init__` or `reset`.
+    global_sum_metric: Any = 0.0
+    global_num_inst: Any = 0
+    _has_global_stats = False
+    _earlier: tuple[Any, int] = 0.0, 0
 
     def __init__(
         self, name: Any, output_names: Names = None, label_names: Names = None, **kwargs: Any
     ) -> None:
         self.name, self.output_names, self.label_names = name, output_names, label_names
+        self._has_global_stats = bool(kwargs.get("has_global_stats"))
         self.sum_metric: Any = 0.0
         self.num_inst: Any = 0
         self.reset()
@@ -79,9 +89,13 @@ class EvalMetric:
 
     def update(self, labels: Any, preds: Any) -> None:
         for label, pred in zip(*check_label_shapes(labels, preds, wrap=True), strict=True):
-            total, count = self._measure(numpy.asarray(label), numpy.asarray(pred))
-            self.sum_metric += total
-            self.num_inst += count
+            self._add(*self._measure(numpy.asarray(label), numpy.asarray(pred)))
+
+    def _add(self, total: Any, count: int) -> None:
+        self.sum_metric += total
+        self.num_inst += count
+        self.global_sum_metric += total
+        self.global_num_inst += count
 
     def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
         raise NotImplementedError(f"{type(self).__name__} must define update")
@@ -91,20 +105,31 @@ class EvalMetric:
 
     def reset(self) -> None:
         self.sum_metric, self.num_inst = 0.0, 0
-        self._earlier: tuple[Any, int] = 0.0, 0
+        self.global_sum_metric, self.global_num_inst = 0.0, 0
+        self._earlier = 0.0, 0
 
     def reset_local(self) -> None:
-        if type(self).reset is not EvalMetric.reset or type(self).get is not EvalMetric.get:
+        kind = type(self)
+        if self._uses_global_sums:
+            self.sum_metric, self.num_inst = 0.0, 0
+        elif kind.reset is not EvalMetric.reset or kind.get is not EvalMetric.get:
             self.reset()  # it keeps its own accounts
-            return
-        self._earlier = self._earlier[0] + self.sum_metric, self._earlier[1] + self.num_inst
-        self.sum_metric, self.num_inst = 0.0, 0
+        else:
+            self._earlier = self._earlier[0] + self.sum_metric, self._earlier[1] + self.num_inst
+            self.sum_metric, self.num_inst = 0.0, 0
+
+    @property
+    def _uses_global_sums(self) -> bool:
+        is_declared = self._has_global_stats or type(self).get_global is not EvalMetric.get_global
+        return is_declared and bool(self.global_num_inst)
 
     def get(self) -> tuple[Any, Any]:
         return self.name, self._value(self.sum_metric, self.num_inst)
 
     def get_global(self) -> tuple[Any, Any]:
-        total, count = getattr(self, "_earlier", (0.0, 0))
+        if self._uses_global_sums:
+            return self.name, self._value(self.global_sum_metric, self.global_num_inst)
+        total, count = self._earlier
         if not count:
             return self.get()
         return self.name, self._value(total + self.sum_metric, count + self.num_inst)
@@ -120,21 +145,6 @@ def _pairs(name: Any, value: Any) -> Iterator[tuple[str, Any]]:
     return zip(
         *(each if isinstance(each, list) else [each] for each in (name, value)), strict=False
     )
-
-
-def _classes(label: Array, count: int) -> Array:
-    """The labels as flat indices."""
-    wrong = label[~((label >= 0) & (label < count))]
-    if wrong.size:
-        raise ValueError(f"label {wrong[0]:g} is outside the classes, which are 0 to {count - 1}")
-    return label.astype(numpy.int64).ravel()
-
-
-def _chances(label: Array, pred: Array) -> Array:
-    """The probability that each row of `pred` gives to its label."""
-    rows = pred.reshape(-1, pred.shape[-1])
-    check_label_shapes(label.ravel(), rows)
-    return rows[numpy.arange(len(rows)), _classes(label, rows.shape[1])].astype(numpy.float64)
 
 
 class CompositeEvalMetric(EvalMetric):
@@ -201,9 +211,8 @@ class Accuracy(EvalMetric):
         self.axis = axis
 
     def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
-        chosen = pred if pred.shape == label.shape or pred.ndim == 1 else pred.argmax(self.axis)
-        label, chosen = check_label_shapes(label.ravel(), chosen.ravel())
-        return int((chosen.astype(numpy.int64) == label.astype(numpy.int64)).sum()), label.size
+        chosen = scoring.chosen_classes(label, pred, self.axis)
+        return int((chosen == scoring.as_classes(label)).sum()), label.size
 
 
 class TopKAccuracy(EvalMetric):
@@ -219,9 +228,11 @@ class TopKAccuracy(EvalMetric):
         self.top_k = top_k
 
     def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
-        label, pred = check_label_shapes(label.reshape(-1, 1).astype(numpy.int64), pred)
-        best = pred[:, None] if pred.ndim == 1 else pred.argsort(1)[:, -self.top_k :]
-        return int((best == label).sum()), label.size
+        if pred.ndim == 1 or pred.shape[1] == 1:
+            best = scoring.chosen_classes(label, pred, 1)[:, None]
+        else:
+            best = scoring.score_rows(label, pred, 1).argsort(1)[:, -self.top_k :]
+        return int((best == scoring.as_classes(label)[:, None]).sum()), label.size
 
 
 class CrossEntropy(EvalMetric):
@@ -236,7 +247,7 @@ class CrossEntropy(EvalMetric):
         self.eps = eps
 
     def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
-        return -numpy.log(_chances(label, pred) + self.eps).sum(), label.size
+        return -numpy.log(scoring.chances(label, pred, -1) + self.eps).sum(), label.size
 
 
 class Perplexity(EvalMetric):
@@ -253,9 +264,7 @@ class Perplexity(EvalMetric):
 
     def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
         counted = label != self.ignore_label
-        chances = _chances(numpy.where(counted, label, 0), numpy.moveaxis(pred, self.axis, -1))[
-            counted.ravel()
-        ]
+        chances = scoring.chances(numpy.where(counted, label, 0), pred, self.axis)[counted.ravel()]
         return -numpy.log(numpy.maximum(chances, 1e-10)).sum(), chances.size
 
     def _value(self, total: Any, count: int) -> float:
@@ -277,7 +286,10 @@ class F1(EvalMetric):
         self.average = average
 
     def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
-        wanted, said = check_label_shapes(_classes(label, 2) == 1, pred.argmax(1) == 1)
+        if pred.size != label.size and pred.ndim > 1 and pred.shape[1] > 2:
+            scoring.doubt(f"F1 is for two classes, but the predictions have {pred.shape[1]}")
+        wanted = scoring.classes_below(label, 2) == 1
+        said = scoring.chosen_classes(label, pred, 1) == 1
         parts = numpy.array([2.0 * (wanted & said).sum(), wanted.sum() + said.sum()])
         return (parts[0] / max(parts[1], 1), 1) if self.average == "macro" else (parts, label.size)
 
@@ -299,8 +311,7 @@ class MAE(EvalMetric):
         return abs(errors).mean()
 
     def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
-        label, pred = (each.reshape(-1, 1) if each.ndim == 1 else each for each in (label, pred))
-        return self._of_errors(label.astype(numpy.float64) - pred), 1
+        return self._of_errors(scoring.errors(label, pred)), 1
 
 
 class MSE(MAE):
@@ -323,8 +334,7 @@ class Loss(EvalMetric):
 
     def update(self, labels: Any, preds: Any) -> None:
         for pred in [preds] if isinstance(preds, NDArray) else preds:
-            self.sum_metric += numpy.asarray(pred).sum(dtype=numpy.float64)
-            self.num_inst += pred.size
+            self._add(numpy.asarray(pred).sum(dtype=numpy.float64), pred.size)
 
 
 class CustomMetric(EvalMetric):
