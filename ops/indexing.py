@@ -9,17 +9,17 @@ from typing import Any, ClassVar, Literal
 
 from minigraph.base import FLOAT32, INT64, UINT8, Array, DType
 from minigraph.families.elementwise import differentiable_cast
-from minigraph.families.gather import take
+from minigraph.families.gather import Lookup, take
 from minigraph.families.host import NumPyOp
 from minigraph.families.map import elementwise, full
 from minigraph.graph import expr
 from minigraph.graph.attributes import require
-from minigraph.graph.build import apply, reshape
+from minigraph.graph.build import apply, densify, reshape
 from minigraph.graph.expr import Expr, where
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Mode, Op, Shapes, Types
+from minigraph.graph.op import Dispatch, Mode, Op, Shapes, Types
 from minigraph.graph.registry import register
-from minigraph.graph.spec import PartialShape, Shape, normalise_axis, with_size
+from minigraph.graph.spec import PartialShape, Shape, StorageType, normalise_axis, with_size
 from minigraph.ops.rules import ShapedByInput, call, typed_like_first
 
 
@@ -77,7 +77,10 @@ class Take(Op):
 @register("Embedding")
 @dataclass(frozen=True)
 class Embedding(Op):
-    """Look up rows of the weight. Indices outside it are clipped."""
+    """Look up rows of the weight. Indices outside it are clipped.
+
+    The weight may be row_sparse. With `sparse_grad`, its gradient is row_sparse.
+    """
 
     arguments: ClassVar[tuple[str, ...]] = ("data", "weight")
 
@@ -103,8 +106,19 @@ class Embedding(Op):
         dtype = inputs[1] or outputs[0] or self.dtype or FLOAT32
         return [None, dtype], [dtype]
 
+    def infer_storage_type(self, inputs: Sequence[StorageType]) -> tuple[StorageType, Dispatch]:
+        if inputs[1] == "row_sparse":
+            return "default", Dispatch.COMPUTE_EX
+        return super().infer_storage_type(inputs)
+
+    def gradient_storage(self, position: int) -> StorageType | None:
+        return None if position == 0 else "row_sparse" if self.sparse_grad else "default"
+
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
-        return [take(inputs[1], differentiable_cast(inputs[0], INT64), 0)]
+        weight, positions = inputs[1], differentiable_cast(densify(inputs[0]), INT64)
+        if self.sparse_grad or weight.spec.stype == "row_sparse":
+            return [apply(Lookup(self.sparse_grad), weight, positions)]
+        return [take(weight, positions, 0)]
 
 
 @register("pick", "choose_element_0index")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from minigraph.base import DType, MXNetError
-from minigraph.graph.build import apply_all
+from minigraph.graph.build import CastStorage, apply, apply_all
 from minigraph.graph.graph import Graph, adopt
 from minigraph.graph.names import is_parameter
 from minigraph.graph.node import Entry, Node
@@ -27,6 +27,7 @@ def annotate(
     order: list[Node] = []
     known: set[Node] = set()
     for node in nodes:
+        stored = []  # the states' next values, each in its state's storage type
         if node.is_variable:
             results = Node(Variable("input", numbers[node]), specs=[variables[node]]).entries
         else:
@@ -42,8 +43,11 @@ def annotate(
                 raise error.at(node) from None
             for position, number in states.items():
                 if number is not None:
-                    updates[number] = results[node.op.mutates()[position]]
-        fresh = adopt(results, known, node.origins)
+                    value, stype = results[node.op.mutates()[position]], inputs[position].spec.stype
+                    is_fit = value.spec.stype == stype
+                    updates[number] = value if is_fit else apply(CastStorage(stype), value)
+                    stored.append(updates[number])
+        fresh = adopt([*results, *stored], known, node.origins)
         order += fresh
         known.update(fresh)
         typed.update(zip(node.entries, results, strict=True))

@@ -14,6 +14,7 @@ from minigraph.graph.spec import (
     PartialShape,
     Shape,
     StorageType,
+    TensorSpec,
     check_shape,
     is_known,
     merge_shapes,
@@ -54,6 +55,21 @@ def infer_storage_types(
             stype, _ = node.op.infer_storage_type([facts[entry] for entry in node.inputs])
             facts.update(dict.fromkeys(node.entries, stype))
     return facts
+
+
+def infer_gradient_specs(
+    nodes: Sequence[Node], specs: Mapping[str, TensorSpec]
+) -> dict[str, TensorSpec]:
+    """By variable name. A gradient is dense unless all the variable's readers agree otherwise."""
+    found: dict[str, TensorSpec] = {}
+    for node in nodes:
+        for position, entry in enumerate(node.inputs):
+            if entry.node.is_variable:
+                spec = specs[name := entry.node.name]
+                stype = node.op.gradient_storage(position) or spec.stype
+                agree = name not in found or found[name].stype == stype
+                found[name] = spec._replace(stype=stype if agree else "default")
+    return {**specs, **found}
 
 
 class _Propagation:

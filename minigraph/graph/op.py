@@ -92,6 +92,10 @@ class FInferStorageType:
         dense = all(stype == "default" for stype in inputs)
         return "default", Dispatch.COMPUTE if dense else Dispatch.FALLBACK
 
+    def gradient_storage(self, position: int) -> StorageType | None:
+        """The storage type of an input's gradient. None stands for the input's own."""
+        return None
+
 
 class FCompute:
     """The forward computation: a NumPy kernel, or a definition by other operators."""

@@ -13,7 +13,7 @@ from minigraph.graph.spec import Shape, StorageType
 
 
 class SparseValue(NamedTuple):
-    """An immutable sparse tensor, with its indices in increasing order.
+    """A sparse tensor, with its indices in increasing order. Only `put_rows` changes one.
 
     row_sparse: `data[i]` is the row `indices[i]`. csr: row `r` has the values
     `data[indptr[r]:indptr[r + 1]]`, in the columns that `indices` gives.
@@ -114,6 +114,33 @@ def _convert_sparse(value: SparseValue) -> SparseValue:
     data = np.zeros((len(rows), columns), value.data.dtype)
     data[row, value.indices] = value.data
     return SparseValue("row_sparse", value.shape, data, rows)
+
+
+def take_rows(value: Array | SparseValue, rows: Array) -> Array:
+    """A dense copy of some rows of a dense or row_sparse value."""
+    if not isinstance(value, SparseValue):
+        return value.take(rows, axis=0)
+    places, is_stored = _find_rows(value, rows)
+    taken = np.zeros((*rows.shape, *value.shape[1:]), value.data.dtype)
+    taken[is_stored] = value.data[places[is_stored]]
+    return taken
+
+
+def put_rows(value: Array | SparseValue, rows: Array, data: Array) -> Array | SparseValue:
+    """Overwrite some rows, given in increasing order. That is in place unless some are new."""
+    if not isinstance(value, SparseValue):
+        value[rows] = data
+        return value
+    if not _find_rows(value, rows)[1].all():
+        value = align([value, value._replace(data=data, indices=rows)])[0]
+    value.data[np.searchsorted(value.indices, rows)] = data
+    return value
+
+
+def _find_rows(value: SparseValue, rows: Array) -> tuple[Array, Array]:
+    """Where each row would be in `data`, and whether it is there."""
+    places = np.searchsorted(value.indices, rows)
+    return places, np.searchsorted(value.indices, rows, "right") > places
 
 
 def align(values: Sequence[SparseValue]) -> list[SparseValue]:

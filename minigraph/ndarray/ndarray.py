@@ -20,10 +20,12 @@ from minigraph.graph.spec import Shape, StorageType, TensorSpec, check_shape
 from minigraph.ndarray import dlpack
 from minigraph.ndarray.indexing import basic_part, plain_key
 from minigraph.ops.reshape import resolve_shape
+from minigraph.ops.updates import Update
 from minigraph.runtime.backend import allocate, synchronize
 from minigraph.runtime.context import Context, as_context, require_one_device
 from minigraph.runtime.imperative import copy_tensor, invoke
 from minigraph.runtime.tensor import SparseTensor, Tensor
+from minigraph.runtime.updates import update_rows
 
 
 def _in_place(name: str) -> Any:
@@ -315,7 +317,16 @@ def _apply(
         require_one_device(ctx, contexts)
     except MXNetError as error:
         raise error.at(called) from None
-    results = invoke(op, tensors, ctx, [target._tensor for target in targets])
+    places = [target._tensor for target in targets]
+    if (
+        isinstance(op, Update)
+        and places == tensors[:1]
+        and op.is_lazy([t.spec.stype for t in tensors])
+    ):
+        update_rows(op, tensors)
+        results = places
+    else:
+        results = invoke(op, tensors, ctx, places)
     if out is None:
         return wrap(results[0]) if len(results) == 1 else [wrap(tensor) for tensor in results]
     shapes = [tensor.spec.shape for tensor in results]

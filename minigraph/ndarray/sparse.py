@@ -9,9 +9,10 @@ import numpy as np
 
 from minigraph.base import FLOAT32, INT64, Array, DType, MXNetError, as_dtype, require_type
 from minigraph.frontend.arithmetic import binary_function
-from minigraph.frontend.functions import lookups
+from minigraph.frontend.functions import lookups, make_function
 from minigraph.graph.attributes import as_shape, require
 from minigraph.graph.formula import cast_array
+from minigraph.graph.registry import lookup
 from minigraph.graph.sparse import SparseValue, convert_storage
 from minigraph.graph.spec import Shape, StorageType, as_storage_type
 from minigraph.ndarray.indexing import plain_key
@@ -241,11 +242,13 @@ def _from_keys(
 add, subtract, multiply, divide = (
     binary_function(NDArray, name) for name in ("add", "subtract", "multiply", "divide")
 )
+adagrad_update = make_function(API, "adagrad_update", lookup("_sparse_adagrad_update"))
 
 __all__ = [
     "BaseSparseNDArray",
     "CSRNDArray",
     "RowSparseNDArray",
+    "adagrad_update",
     "add",
     "array",
     "csr_matrix",

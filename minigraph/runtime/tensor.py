@@ -94,14 +94,17 @@ class Tensor:
 
 
 class SparseTensor(Tensor):
-    """Holds a `SparseValue`, which a write replaces. Its storage only keeps the version."""
+    """Holds a `SparseValue`, which a write replaces. Its storage only keeps the version.
+
+    No two row_sparse tensors share their data, since a lazy update overwrites rows in place.
+    """
 
     __slots__ = ("value",)
 
     def __init__(self, ctx: Context, value: SparseValue) -> None:
         spec = TensorSpec(value.shape, value.data.dtype, value.stype)
         super().__init__(Storage(ctx, 0, None), spec)
-        self.value = value
+        self.value = _unshared(value)
 
     def read(self) -> Array:
         return self.value.to_dense()
@@ -113,7 +116,7 @@ class SparseTensor(Tensor):
     def replace(self, value: Array | SparseValue) -> None:
         converted = convert_storage(value, self.spec.stype)
         assert isinstance(converted, SparseValue)
-        self.value = converted
+        self.value = _unshared(converted)
         self.storage.version += 1
 
     def view(self, spec: TensorSpec, offset: int = 0) -> Tensor:
@@ -121,3 +124,7 @@ class SparseTensor(Tensor):
 
     def overlaps(self, other: Tensor) -> bool:
         return self is other
+
+
+def _unshared(value: SparseValue) -> SparseValue:
+    return value._replace(data=value.data.copy()) if value.stype == "row_sparse" else value

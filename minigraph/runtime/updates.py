@@ -1,26 +1,28 @@
-"""An optimizer's step for all the weights, as one program. On a GPU that is one graph."""
+"""An optimizer's step: for all the dense weights as one program, or for some rows of one."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from minigraph.base import DType
+from minigraph.base import Array, DType
 from minigraph.families.elementwise import differentiable_cast
-from minigraph.graph.build import apply_all
-from minigraph.graph.formula import working_type
+from minigraph.graph.build import CastStorage, apply, apply_all
+from minigraph.graph.formula import cast_array, working_type
 from minigraph.graph.graph import Graph, adopt
 from minigraph.graph.node import Entry, Node, Origin
 from minigraph.graph.op import Op, Variable
+from minigraph.graph.sparse import SparseValue, put_rows, take_rows
 from minigraph.graph.spec import TensorSpec
 from minigraph.runtime.backend import allocate, backend_for
 from minigraph.runtime.context import Context
 from minigraph.runtime.imperative import one_call_options, one_node_graph
 from minigraph.runtime.program import ARENA_SLOT, Program
-from minigraph.runtime.tensor import Tensor
+from minigraph.runtime.tensor import SparseTensor, Tensor
 
 
 class Update(NamedTuple):
@@ -47,7 +49,7 @@ class JointUpdate:
         self._key: object = None
 
     def run(self, updates: Sequence[Update]) -> None:
-        """All the tensors are dense, and on one device."""
+        """The weights and gradients are dense, and all the tensors are on one device."""
         ctx = updates[0].tensors[0].storage.ctx
         kinds = [(each.op, [tensor.spec for tensor in each.operands]) for each in updates]
         if (key := (backend_for(ctx), kinds)) != self._key:
@@ -59,9 +61,11 @@ class JointUpdate:
         tensors = [tensor for each in updates for tensor in each.operands]
         for number, slot in self._slots:
             self._frame.fill(slot, tensors[number])
-        for number in self._program.schedule.updated:
-            tensors[number].storage.version += 1
-        self._run(self._frame)
+        try:
+            self._run(self._frame)
+        finally:  # afterwards, so that a forward pass in another thread keeps no stale weights
+            for number in self._program.schedule.updated:
+                tensors[number].storage.version += 1
 
     def _build(self, updates: Sequence[Update], ctx: Context) -> None:
         program = Program(_joint_graph(updates), backend_for(ctx), one_call_options("strict"))
@@ -105,7 +109,11 @@ def _joint_graph(updates: Sequence[Update]) -> Graph:
         inputs = [weight, gradient, *states, variable(update.rate_spec)]
         one_node_graph(op, [entry.spec for entry in inputs])  # it refuses a state that does not fit
         made = apply_all(op, inputs)
-        own = {first: made[0], **{first + at: made[output] for at, output in op.mutates().items()}}
+        own = {first: made[0]}
+        for at, output in op.mutates().items():
+            stype = inputs[at].spec.stype
+            is_dense = stype == "default"
+            own[first + at] = made[output] if is_dense else apply(CastStorage(stype), made[output])
         if update.rounded:
             own[first + len(update.tensors)] = differentiable_cast(
                 made[0], update.rounded.spec.dtype
@@ -114,3 +122,43 @@ def _joint_graph(updates: Sequence[Update]) -> Graph:
         results |= own
         first += len(entries)
     return Graph(nodes, [], results)
+
+
+def update_rows(op: Op, tensors: Sequence[Tensor]) -> None:
+    """Run a lazy update in place, on the host. Only the rows that the gradient stores are read."""
+    _check_specs(op, tuple(tensor.spec for tensor in tensors))
+    gradient = tensors[1]
+    assert isinstance(gradient, SparseTensor)
+    data, rows = gradient.value.data, gradient.value.indices
+    values = [_on_host(tensor) for tensor in tensors]
+    compact: list[Array | SparseValue] = [take_rows(x, rows) if x.shape else x for x in values]
+    compact[1] = SparseValue("row_sparse", data.shape, data, np.arange(len(rows)))
+    with np.errstate(all="ignore"):
+        results = op.compute_ex(compact)
+    for position, output in {0: 0, **op.mutates()}.items():
+        _store_rows(tensors[position], values[position], rows, np.asarray(results[output]))
+
+
+def copy_rows(source: Tensor, target: Tensor, rows: Array) -> None:
+    """Copy some rows between tensors of one shape, whatever their types and devices."""
+    with np.errstate(all="ignore"):
+        data = cast_array(take_rows(_on_host(source), rows), target.spec.dtype)
+    _store_rows(target, _on_host(target), rows, data)
+
+
+_check_specs = functools.lru_cache(maxsize=256)(one_node_graph)
+
+
+def _on_host(tensor: Tensor) -> Array | SparseValue:
+    return tensor.value if isinstance(tensor, SparseTensor) else tensor.read()
+
+
+def _store_rows(tensor: Tensor, values: Array | SparseValue, rows: Array, data: Array) -> None:
+    """`values` is what `_on_host` gave. For a GPU's tensor that is a copy, which must go back."""
+    values = put_rows(values, rows, data)
+    if isinstance(values, SparseValue):
+        assert isinstance(tensor, SparseTensor)
+        tensor.value = values
+    elif tensor.storage.host is None:
+        tensor.write(values)
+    tensor.storage.version += 1

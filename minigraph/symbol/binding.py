@@ -10,7 +10,12 @@ from minigraph.base import MXNetError, as_dtype, require_choice, require_type, s
 from minigraph.graph.annotate import annotate
 from minigraph.graph.attributes import as_partial_shape
 from minigraph.graph.graph import Graph
-from minigraph.graph.infer import infer_shapes, infer_storage_types, infer_types
+from minigraph.graph.infer import (
+    infer_gradient_specs,
+    infer_shapes,
+    infer_storage_types,
+    infer_types,
+)
 from minigraph.graph.names import name_some, refuse_misspellings
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import TensorSpec, as_storage_type, is_known
@@ -155,7 +160,8 @@ def simple_bind(
     requests = _requests(grad_req, names_of(inventory.arguments))
 
     def arrays(role: str, names: Sequence[str]) -> dict[str, NDArray]:
-        return {name: sharing.provide(role, name, ctx, specs[name]) for name in names}
+        own = infer_gradient_specs(inventory.nodes, specs) if role == "grad" else specs
+        return {name: sharing.provide(role, name, ctx, own[name]) for name in names}
 
     arguments, states = arrays("arg", list(requests)), arrays("aux", names_of(inventory.states))
     gradients = arrays("grad", [name for name, request in requests.items() if request != "null"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import reprlib
+import warnings
 from typing import Any, Generic, TypeVar
 
 from minigraph.base import require_choice, require_type
@@ -27,12 +28,17 @@ class Catalogue(Generic[Made]):
         if name is None or isinstance(name, type):
             require_type(name, str, f"the {self._noun}", "a name or an instance")
         if not isinstance(name, str):
+            if args or kwargs:
+                warnings.warn(
+                    f"the {self._noun} is made already, so its settings are ignored", stacklevel=3
+                )
             return name
         text: str = name
         if text.startswith("["):
             try:
-                text, kwargs = json.loads(text)
-            except (ValueError, RecursionError):
+                text, settings = json.loads(text)
+                kwargs = {**kwargs, **settings}
+            except (ValueError, TypeError, RecursionError):
                 raise ValueError(f"the {self._noun} cannot be {reprlib.repr(name)}") from None
         require_choice(str(text).lower(), self._classes, f"the {self._noun}")
         return self._classes[text.lower()](*args, **kwargs)

@@ -41,6 +41,12 @@ class FeedForward:
             arg_params,
             aux_params,
         )
+        if allow_extra_params:  # they would do no harm, but `save` would write them
+            known = {*symbol.list_arguments(), *symbol.list_auxiliary_states()}
+            self.arg_params, self.aux_params = (
+                each and {name: value for name, value in each.items() if name in known}
+                for each in (arg_params, aux_params)
+            )
         self.num_epoch, self.begin_epoch, self.epoch_size = num_epoch, begin_epoch, epoch_size
         self.optimizer, self.initializer, self.kwargs = optimizer, initializer, kwargs
         self.numpy_batch_size = numpy_batch_size

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -222,7 +223,7 @@ class Load:
         verbose: bool = False,
     ) -> None:
         self.param = without_prefixes(param if isinstance(param, Mapping) else load_named(param))
-        self.default_init = default_init
+        self.default_init, self.verbose = default_init, verbose
 
     def __call__(self, name: str, arr: NDArray) -> None:
         if name in self.param:
@@ -236,6 +237,9 @@ class Load:
             raise ValueError(f"no value was loaded for {str(name)!r}. To fix: give a default_init.")
         else:
             self.default_init(name, arr)
+        if self.verbose:
+            source = "the loaded values" if name in self.param else "default_init"
+            logging.info("%s was set from %s", name, source)
 
 
 class Mixed:

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import bisect
 import math
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from minigraph.base import require_choice
 
@@ -20,12 +22,19 @@ __all__ = [
 ]
 
 
+class _DefaultRate(float):
+    """A rate that the user did not choose, and that therefore gives way to the optimizer's."""
+
+
+_DEFAULT_RATE = _DefaultRate(0.01)
+
+
 class LRScheduler:
     """For `warmup_steps`, the rate rises from `warmup_begin_lr`, or is "constant" at it."""
 
     def __init__(
         self,
-        base_lr: float = 0.01,
+        base_lr: float = _DEFAULT_RATE,
         warmup_steps: int = 0,
         warmup_begin_lr: float = 0,
         warmup_mode: str = "linear",
@@ -63,7 +72,7 @@ class FactorScheduler(LRScheduler):
         step: int,
         factor: float = 1,
         stop_factor_lr: float = 1e-8,
-        base_lr: float = 0.01,
+        base_lr: float = _DEFAULT_RATE,
         warmup_steps: int = 0,
         warmup_begin_lr: float = 0,
         warmup_mode: str = "linear",
@@ -85,7 +94,7 @@ class MultiFactorScheduler(LRScheduler):
         self,
         step: Sequence[int],
         factor: float = 1,
-        base_lr: float = 0.01,
+        base_lr: float = _DEFAULT_RATE,
         warmup_steps: int = 0,
         warmup_begin_lr: float = 0,
         warmup_mode: str = "linear",
@@ -108,7 +117,7 @@ class CosineScheduler(LRScheduler):
     def __init__(
         self,
         max_update: int,
-        base_lr: float = 0.01,
+        base_lr: float = _DEFAULT_RATE,
         final_lr: float = 0,
         warmup_steps: int = 0,
         warmup_begin_lr: float = 0,
@@ -133,7 +142,7 @@ class PolyScheduler(CosineScheduler):
     def __init__(
         self,
         max_update: int,
-        base_lr: float = 0.01,
+        base_lr: float = _DEFAULT_RATE,
         pwr: float = 2,
         final_lr: float = 0,
         warmup_steps: int = 0,
@@ -145,3 +154,26 @@ class PolyScheduler(CosineScheduler):
 
     def _left(self, progress: float) -> float:
         return math.pow(1 - progress, self.power)
+
+
+def settle_base_rate(scheduler: Any, rate: float, is_chosen: bool) -> None:
+    """Give a scheduler its optimizer's rate, unless that is a default and it has a rate already."""
+    own = getattr(scheduler, "base_lr", _DEFAULT_RATE)
+    has_own = not isinstance(own, _DefaultRate)
+    if has_own and not is_chosen:
+        return
+    if isinstance(scheduler, CosineScheduler):
+        if is_chosen and rate != scheduler.base_lr_orig:
+            warnings.warn(
+                f"{type(scheduler).__name__} starts from its own base_lr ({scheduler.base_lr_orig})"
+                f", not from learning_rate ({rate}). To fix: give the rate as base_lr.",
+                stacklevel=4,
+            )
+    else:
+        if has_own and own != rate:
+            warnings.warn(
+                f"learning_rate ({rate}) replaces the scheduler's base_lr ({own})", stacklevel=4
+            )
+        if getattr(scheduler, "warmup_final_lr", None) == own:
+            scheduler.warmup_final_lr = rate
+    scheduler.base_lr = rate

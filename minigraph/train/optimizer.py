@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, SupportsFloat
 
 import numpy as np
 
 from minigraph import ndarray as nd
-from minigraph.base import require_type
+from minigraph.base import Array, require_type
 from minigraph.graph.attributes import make_op
 from minigraph.graph.formula import working_type
 from minigraph.graph.op import Op
 from minigraph.graph.registry import lookup
-from minigraph.ndarray.ndarray import NDArray
-from minigraph.runtime.updates import JointUpdate, Update
+from minigraph.ndarray.ndarray import NDArray, from_host
+from minigraph.ndarray.sparse import RowSparseNDArray
+from minigraph.runtime.updates import JointUpdate, Update, copy_rows, update_rows
 from minigraph.symbol.symbol import Symbol
 from minigraph.train import optimizer_state
 from minigraph.train.catalogue import Catalogue
-from minigraph.train.lr_scheduler import LRScheduler
+from minigraph.train.lr_scheduler import LRScheduler, settle_base_rate
 
 __all__ = [
     "NAG",
@@ -37,9 +40,14 @@ __all__ = [
 ]
 
 _catalogue: Catalogue[Optimizer] = Catalogue("optimizer")
-register, create = _catalogue.register, _catalogue.create
+register = _catalogue.register
 
 Index = int | str
+
+
+def create(name: str | Optimizer, *args: Any, **kwargs: Any) -> Optimizer:
+    """The optimizer that is registered under a name, with these settings."""
+    return _catalogue.create(name, *args, **kwargs)
 
 
 class Optimizer:
@@ -51,6 +59,13 @@ class Optimizer:
     register, create_optimizer = staticmethod(register), staticmethod(create)
     # While this is a list, `_run` adds its updates to it, for the caller to run together.
     _postponed: list[Update] | None = None
+    _default_rate = 0.01
+    # The defaults below are the class's, since an optimizer from an older pickle has none.
+    param_dict: Mapping[Any, Any] = MappingProxyType({})
+    # The parameters of the modules that use it, with their variables' attributes.
+    _adopted: Mapping[str, Mapping[str, str]] = MappingProxyType({})
+    # For lr_mult and wd_mult, the factors that follow from names and attributes alone.
+    _implied: Mapping[str, Mapping[Any, float]] = MappingProxyType({})
 
     def __init__(
         self,
@@ -63,17 +78,19 @@ class Optimizer:
         sym: Symbol | None = None,
         begin_num_update: int = 0,
         multi_precision: bool = False,
+        param_dict: Mapping[Any, Any] | None = None,
     ) -> None:
         require_type(learning_rate, SupportsFloat | None, "learning_rate", "a number")
         require_type(wd, SupportsFloat, "wd", "a number")
         self.rescale_grad, self.wd, self.clip_gradient = rescale_grad, wd, clip_gradient
-        self.lr = 0.01 if learning_rate is None else learning_rate
+        self.lr = self._default_rate if learning_rate is None else learning_rate
         self.lr_scheduler, self.multi_precision = lr_scheduler, multi_precision
-        if lr_scheduler is not None and learning_rate is not None:
-            lr_scheduler.base_lr = learning_rate
+        if lr_scheduler is not None:
+            settle_base_rate(lr_scheduler, self.lr, is_chosen=learning_rate is not None)
         self.begin_num_update = self.num_update = begin_num_update
         self._index_update_count: dict[Index, int] = {}
         self.idx2name = dict(param_idx2name or {})
+        self.param_dict = param_dict or {}
         self._attrs = sym.attr_dict() if sym is not None else {}
         self.set_lr_mult({})
         self.set_wd_mult({})
@@ -89,17 +106,12 @@ class Optimizer:
 
     def set_lr_mult(self, args_lr_mult: Mapping[Any, float]) -> None:
         """Factors for the rate, by parameter name or index. They come before the symbol's own."""
-        self.lr_mult = {**self._declared("__lr_mult__"), **args_lr_mult}
+        self.lr_mult = self._factors("lr_mult", {}, args_lr_mult)
 
     def set_wd_mult(self, args_wd_mult: Mapping[Any, float]) -> None:
-        undecayed = [
-            name for name in self.idx2name.values() if not name.endswith(("_weight", "_gamma"))
-        ]
-        self.wd_mult = {
-            **dict.fromkeys(undecayed, 0.0),
-            **self._declared("__wd_mult__"),
-            **args_wd_mult,
-        }
+        names = *self.idx2name.values(), *self._adopted
+        undecayed = {name: 0.0 for name in names if not name.endswith(("_weight", "_gamma"))}
+        self.wd_mult = self._factors("wd_mult", undecayed, args_wd_mult)
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
         """What `update` keeps for one weight: None, an array, or a tuple of such."""
@@ -120,7 +132,7 @@ class Optimizer:
             self.update(index, weight, grad, state)
         elif self._postponed is None:
             self.update(index, state[0], grad.astype(np.float32), state[1])
-            nd.cast(state[0], weight.dtype, out=weight)
+            self._copy_changes(index, grad, state[0], weight)
         else:
             self.update(index, state[0], grad, state[1])
             self._postponed[-1] = self._postponed[-1]._replace(rounded=weight._tensor)
@@ -134,21 +146,71 @@ class Optimizer:
     def _has_master(self, weight: NDArray) -> bool:
         return self.multi_precision and weight.dtype == np.float16
 
-    def _declared(self, key: str) -> dict[Any, float]:
-        return {name: float(attrs[key]) for name, attrs in self._attrs.items() if key in attrs}
+    def _factors(
+        self, kind: str, defaults: Mapping[Any, float], given: Mapping[Any, float]
+    ) -> dict[Any, float]:
+        key, variables = f"__{kind}__", (*self._adopted.items(), *self._attrs.items())
+        declared = {name: float(attrs[key]) for name, attrs in variables if key in attrs}
+        implied = {**defaults, **declared}
+        used = {name: factor for name, factor in implied.items() if name not in given}
+        self._implied = {**self._implied, kind: used}
+        return {**implied, **given}
+
+    def _adopt(self, sym: Symbol, names: Iterable[str]) -> None:
+        """Learn a module's parameters and their factors. Factors that the user set stay."""
+        attrs = sym.attr_dict()
+        own = {name: attrs.get(name, {}) for name in names}
+        self._adopted = {**self._adopted, **own}
+        self.idx2name = self.idx2name or dict(enumerate(own))
+        for kind in "lr_mult", "wd_mult":
+            implied = self._implied.get(kind, {})
+            given = {key: x for key, x in getattr(self, kind).items() if implied.get(key) != x}
+            getattr(self, f"set_{kind}")(given)
 
     def _update_count(self, index: Index) -> None:
         count = self._index_update_count.get(index, self.begin_num_update) + 1
         self._index_update_count[index], self.num_update = count, max(count, self.num_update)
 
-    def _factor(self, factors: Mapping[Any, float], index: Index) -> float:
+    def _factor(self, kind: str, index: Index) -> float:
+        if index in self.param_dict:
+            return float(getattr(self.param_dict[index], kind))
+        factors: Mapping[Any, float] = getattr(self, kind)
         return factors.get(index, factors.get(self.idx2name.get(index), 1.0))
 
     def _get_lr(self, index: Index) -> float:
-        return self.learning_rate * self._factor(self.lr_mult, index)
+        return self.learning_rate * self._factor("lr_mult", index)
 
     def _get_wd(self, index: Index) -> float:
-        return self.wd * self._factor(self.wd_mult, index)
+        return self.wd * self._factor("wd_mult", index)
+
+    def _skips_absent_rows(self, index: Index) -> bool:
+        return False
+
+    def _is_lazy(self, index: Index, weight: NDArray, grad: NDArray) -> bool:
+        """Whether the built-in rule changes only the rows that the gradient stores."""
+        return (
+            grad.stype == "row_sparse" and weight.stype != "csr" and self._skips_absent_rows(index)
+        )
+
+    def _copy_changes(self, index: Index, grad: NDArray, weight: NDArray, other: NDArray) -> None:
+        """Bring another copy of a weight up to date, after an update by `grad`."""
+        if self._is_built_in and self._is_lazy(index, weight, grad):
+            assert isinstance(grad, RowSparseNDArray)
+            copy_rows(weight._tensor, other._tensor, grad._tensor.value.indices)
+        elif weight.dtype != other.dtype:
+            nd.cast(weight, other.dtype, out=other)
+        else:
+            weight.copyto(other)
+
+    def _new_states(self, weight: NDArray, count: int) -> tuple[NDArray, ...]:
+        """A user's own rule may count on states of the weight's type."""
+        dtype = np.float32 if weight.dtype == np.float16 and self._is_built_in else weight.dtype
+        return tuple(nd.zeros(weight.shape, weight.context, dtype) for _ in range(count))
+
+    def _widened(self, states: Sequence[Array]) -> Sequence[Array]:
+        """float16 states as float32. A sum that has overflowed would stop its weight for good."""
+        largest = float(np.finfo(np.float16).max)
+        return [state.astype(np.float32).clip(-largest, largest) for state in states]
 
     def _run(
         self,
@@ -167,13 +229,21 @@ class Optimizer:
             rescale_grad=self.rescale_grad,
             clip_gradient=self.clip_gradient or -1,
         )
-        if self._postponed is None:
-            rate = nd.full((), step_size, weight.context, working_type(np.dtype(weight.dtype)))
-            NDArray._call(operator, weight, grad, *states, rate, out=weight, **attrs)
-        else:
-            tensors = [array._tensor for array in (weight, grad, *states)]
-            op = _update_operator(operator, **{key: float(value) for key, value in attrs.items()})
+        if states and states[0].dtype == np.float16:  # from an older file, or from a subclass
+            widened = self._widened([state.asnumpy() for state in states])
+            for state, values in zip(states, widened, strict=True):
+                state._tensor = from_host(values, state.context).tostype(state.stype)._tensor
+        tensors = [array._tensor for array in (weight, grad, *states)]
+        op = _update_operator(operator, **{key: float(value) for key, value in attrs.items()})
+        if self._postponed is not None:
             self._postponed.append(Update(op, tensors, float(step_size)))
+            return
+        rate = nd.full((), step_size, weight.context, working_type(np.dtype(weight.dtype)))
+        if self._is_lazy(index, weight, grad):
+            update_rows(op, [*tensors, rate._tensor])
+        else:
+            dense = grad if grad.stype == "default" else grad.tostype("default")
+            NDArray._call(operator, weight, dense, *states, rate, out=weight, **attrs)
 
     def _step_size(self, index: Index) -> float:
         return self._get_lr(index)
@@ -185,20 +255,22 @@ def _update_operator(name: str, **attrs: float) -> Op:
     return make_op(lookup(name), attrs)
 
 
-def _zeros_like(weight: NDArray, count: int) -> tuple[NDArray, ...]:
-    return tuple(nd.zeros(weight.shape, weight.context, weight.dtype) for _ in range(count))
-
-
 @register
 class SGD(Optimizer):
+    """With `lazy_update`, a row_sparse gradient changes only the rows that it stores."""
+
     _with_momentum = "sgd_mom_update"
+    lazy_update = True
 
     def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.momentum = momentum
+        self.momentum, self.lazy_update = momentum, lazy_update
+
+    def _skips_absent_rows(self, index: Index) -> bool:
+        return self.lazy_update
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
-        return _zeros_like(weight, 1)[0] if self.momentum else None
+        return self._new_states(weight, 1)[0] if self.momentum else None
 
     def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
         self._descend("", index, weight, grad, state)
@@ -237,12 +309,27 @@ class SGD(Optimizer):
 class NAG(SGD):
     _with_momentum = "nag_mom_update"
 
+    def __init__(
+        self, momentum: float = 0.0, lazy_update: bool | None = None, **kwargs: Any
+    ) -> None:
+        if lazy_update and momentum:
+            warnings.warn("NAG with momentum takes no notice of lazy_update", stacklevel=2)
+        super().__init__(momentum, lazy_update is None or lazy_update, **kwargs)
+
+    def _skips_absent_rows(self, index: Index) -> bool:
+        return self.lazy_update and not self.momentum  # without momentum, it is SGD
+
 
 @register
 class Adam(Optimizer):
+    """The default rate is 0.001. `lazy_update` is as for SGD."""
+
+    _default_rate = 0.001
+    lazy_update = True
+
     def __init__(
         self,
-        learning_rate: float = 0.001,
+        learning_rate: float | None = None,
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
@@ -251,9 +338,18 @@ class Adam(Optimizer):
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
+        self.lazy_update = lazy_update
+
+    def _skips_absent_rows(self, index: Index) -> bool:
+        return self.lazy_update
+
+    def _widened(self, states: Sequence[Array]) -> Sequence[Array]:
+        """Where the squares have underflowed, the next step would be divided by epsilon alone."""
+        mean, var = super()._widened(states)
+        return mean, np.where(var == 0, mean * mean, var)
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
-        return _zeros_like(weight, 2)
+        return self._new_states(weight, 2)
 
     def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
         self._run(
@@ -274,9 +370,13 @@ class Adam(Optimizer):
 
 @register
 class RMSProp(Optimizer):
+    """The default rate is 0.001. `gamma2` is a momentum, which only the centred form has."""
+
+    _default_rate = 0.001
+
     def __init__(
         self,
-        learning_rate: float = 0.001,
+        learning_rate: float | None = None,
         gamma1: float = 0.9,
         gamma2: float = 0.9,
         epsilon: float = 1e-8,
@@ -289,7 +389,7 @@ class RMSProp(Optimizer):
         self.centered, self.clip_weights = centered, clip_weights
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
-        return _zeros_like(weight, 3 if self.centered else 1)
+        return self._new_states(weight, 3 if self.centered else 1)
 
     def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
         attrs = {
@@ -309,8 +409,11 @@ class AdaGrad(Optimizer):
         super().__init__(**kwargs)
         self.float_stable_eps = eps
 
+    def _skips_absent_rows(self, index: Index) -> bool:
+        return not self._get_wd(index)  # without decay, a gradient of zero changes nothing
+
     def create_state(self, index: Index, weight: NDArray) -> Any:
-        return _zeros_like(weight, 1)[0]
+        return self._new_states(weight, 1)[0]
 
     def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
         self._run("_adagrad_update", index, weight, grad, [state], epsilon=self.float_stable_eps)
@@ -323,7 +426,7 @@ class AdaDelta(Optimizer):
         self.rho, self.epsilon = rho, epsilon
 
     def create_state(self, index: Index, weight: NDArray) -> Any:
-        return _zeros_like(weight, 2)
+        return self._new_states(weight, 2)
 
     def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
         self._run(
@@ -364,11 +467,21 @@ class Updater:
             joint.run(postponed)
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
-        """The states, the counts of updates, and the random generators' states."""
+        """The states, the counts of updates, and the random generators' states.
+
+        `dump_optimizer` adds the optimizer's settings, which `set_states` then restores.
+        """
         own = self.optimizer
+        if dump_optimizer and own.lr_scheduler is not None:
+            warnings.warn("the scheduler is not saved, so give it again to resume", stacklevel=2)
         states = {**self.states, **self._loaded}
         saved = optimizer_state.Saved(
-            type(own).__name__, own.num_update, own._index_update_count, own.idx2name, states
+            type(own).__name__,
+            own.num_update,
+            own._index_update_count,
+            own.idx2name,
+            states,
+            self._settings() if dump_optimizer else {},
         )
         return optimizer_state.dumps(saved)
 
@@ -377,6 +490,19 @@ class Updater:
         saved = optimizer_state.restore(states, type(own).__name__, own.idx2name)
         own.num_update, own._index_update_count = saved.num_update, dict(saved.counts)
         self.states, self._loaded = {}, dict(saved.states)
+        for key in self._settings().keys() & saved.settings.keys():
+            setattr(own, key, saved.settings[key])
+
+    def _settings(self) -> dict[str, Any]:
+        """The optimizer's factors, and those of its public attributes that are plain values."""
+        return {
+            key: value
+            for key, value in vars(self.optimizer).items()
+            if key in ("lr_mult", "wd_mult")
+            or (
+                isinstance(value, optimizer_state.Plain) and key[0] != "_" and key != "lr_scheduler"
+            )
+        }
 
 
 def get_updater(optimizer: Optimizer) -> Updater:

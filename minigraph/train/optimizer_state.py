@@ -18,6 +18,7 @@ from minigraph.ndarray.stored import serialise
 from minigraph.runtime import keys
 
 VERSION = 1
+Plain = int | float | str | np.number | None
 _TWISTER_WORDS = 624
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
@@ -28,6 +29,7 @@ class Saved(NamedTuple):
     counts: Mapping[Any, int]
     names: Mapping[Any, str]
     states: Mapping[Any, Any]
+    settings: Mapping[str, Any]  # plain values, and dicts of factors
 
 
 def dumps(saved: Saved) -> bytes:
@@ -64,6 +66,11 @@ def dumps(saved: Saved) -> bytes:
         "random_key": keys.get_state(),
         "numpy_random": np.random.get_state(legacy=False),
     }
+    if saved.settings:  # JSON's keys are strings, so a dict of factors is stored as its pairs
+        header["settings"] = {
+            key: list(value.items()) if isinstance(value, dict) else value
+            for key, value in saved.settings.items()
+        }
     line = json.dumps(header, default=lambda value: value.tolist())
     return b"".join([STATE_MAGIC, line.encode(), b"\n", *serialise(arrays)])
 
@@ -92,6 +99,7 @@ def restore(content: bytes, optimizer: str, names: Mapping[Any, str]) -> Saved:
             {each["index"]: _count(each["count"]) for each in weights if each["count"] is not None},
             {each["index"]: each["name"] for each in weights if each["name"] is not None},
             {each["index"]: _decode(each["state"], arrays) for each in weights},
+            {key: _setting(value) for key, value in header.get("settings", {}).items()},
         )
         if saved.optimizer != optimizer:
             raise MXNetError(f"this state is of the optimizer {saved.optimizer}, not {optimizer}")
@@ -110,6 +118,12 @@ def restore(content: bytes, optimizer: str, names: Mapping[Any, str]) -> Saved:
     except _DAMAGE as error:
         raise MXNetError(f"the optimizer's state is truncated or damaged: {error!r}") from None
     return saved
+
+
+def _setting(value: Any) -> Any:
+    if isinstance(value, Plain):
+        return value
+    return {key: float(factor) for key, factor in value}
 
 
 def _count(value: Any) -> int:

@@ -48,7 +48,7 @@ class BaseModule:
     forward = backward = update = get_outputs = get_input_grads = update_metric = _undefined
 
     def prepare(self, data_batch: DataBatch, sparse_row_id_fn: Any = None) -> None:
-        """Called before each batch is run."""
+        """Called before each batch is run. A Module has all its rows, so it fetches none."""
 
     def forward_backward(self, data_batch: DataBatch) -> None:
         self.forward(data_batch, is_train=True)
@@ -78,14 +78,14 @@ class BaseModule:
         self.set_params(*read_params(fname))
 
     def _inferring(
-        self, eval_data: Any, num_batch: int | None, reset: bool
+        self, eval_data: Any, num_batch: int | None, reset: bool, sparse_row_id_fn: Any
     ) -> Iterator[tuple[int, Any]]:
         """Run forward on each batch, and then yield it."""
         _require_iterator(eval_data, "eval_data", "reset" if reset else "__iter__")
         if reset:
             eval_data.reset()
         for number, batch in enumerate(itertools.islice(eval_data, num_batch)):
-            self.prepare(batch)
+            self.prepare(batch, **_given(sparse_row_id_fn=sparse_row_id_fn))
             self.forward(batch, is_train=False)
             yield number, batch
 
@@ -97,7 +97,7 @@ class BaseModule:
         sparse_row_id_fn: Any = None,
     ) -> Iterator[tuple[list[NDArray], int, DataBatch]]:
         """Yield (outputs without their padding, the batch's number, the batch)."""
-        for number, batch in self._inferring(eval_data, num_batch, reset):
+        for number, batch in self._inferring(eval_data, num_batch, reset, sparse_row_id_fn):
             yield [out[: len(out) - (batch.pad or 0)] for out in self.get_outputs()], number, batch
 
     def predict(
@@ -113,9 +113,10 @@ class BaseModule:
         if isinstance(eval_data, NDArray | np.ndarray):
             self.forward(DataBatch([nd.array(eval_data)]), is_train=False)
             return self.get_outputs()[0].copy()
+        rows = _given(sparse_row_id_fn=sparse_row_id_fn)
         batches = [
             [out.copy() for out in each]
-            for each, _, _ in self.iter_predict(eval_data, num_batch, reset)
+            for each, _, _ in self.iter_predict(eval_data, num_batch, reset, **rows)
         ]
         if not merge_batches or not batches:
             return batches
@@ -136,7 +137,7 @@ class BaseModule:
         """The (name, value) of each metric. As in MXNet, a last batch's padding counts too."""
         metric, count = metrics.create(eval_metric), 0
         metric.reset()
-        for number, eval_batch in self._inferring(eval_data, num_batch, reset):
+        for number, eval_batch in self._inferring(eval_data, num_batch, reset, sparse_row_id_fn):
             self.update_metric(metric, eval_batch.label)
             _call_each(batch_end_callback, BatchEndParam(epoch, number, metric, locals()))
             count += 1
@@ -199,7 +200,9 @@ class BaseModule:
             train_data.reset()
         for epoch in range(begin_epoch, num_epoch):
             start = time.perf_counter()
-            self._train_epoch(epoch, train_data, metric, batch_end_callback, monitor)
+            self._train_epoch(
+                epoch, train_data, metric, batch_end_callback, monitor, sparse_row_id_fn
+            )
             for name, value in metric.get_global_name_value():
                 self.logger.info("Epoch[%d] Train-%s=%f", epoch, name, value)
             self.logger.info("Epoch[%d] Time cost=%.3f", epoch, time.perf_counter() - start)
@@ -209,13 +212,20 @@ class BaseModule:
             train_data.reset()
             if eval_data is not None:
                 callbacks = eval_batch_end_callback, eval_end_callback
+                rows = _given(sparse_row_id_fn=sparse_row_id_fn)
                 for name, value in self.score(
-                    eval_data, validation_metric, None, *callbacks, epoch=epoch
+                    eval_data, validation_metric, None, *callbacks, epoch=epoch, **rows
                 ):
                     self.logger.info("Epoch[%d] Validation-%s=%f", epoch, name, value)
 
     def _train_epoch(
-        self, epoch: int, train_data: Any, eval_metric: Any, callbacks: Any, monitor: Any
+        self,
+        epoch: int,
+        train_data: Any,
+        eval_metric: Any,
+        callbacks: Any,
+        monitor: Any,
+        sparse_row_id_fn: Any,
     ) -> None:
         eval_metric.reset()
         nbatch = -1
@@ -223,7 +233,7 @@ class BaseModule:
             for nbatch, data_batch in enumerate(train_data):
                 if monitor is not None:
                     monitor.tic()
-                self.prepare(data_batch)
+                self.prepare(data_batch, **_given(sparse_row_id_fn=sparse_row_id_fn))
                 self.forward_backward(data_batch)
                 self.update()
                 self.update_metric(eval_metric, data_batch.label)
@@ -250,6 +260,11 @@ def _progress(epoch: int, batches: Any) -> Iterator[Any]:
     total = operator.length_hint(batches) or None
     with logging_redirect_tqdm(), tqdm(total=total, desc=f"Epoch {epoch}", unit="batch") as bar:
         yield bar
+
+
+def _given(**keywords: Any) -> dict[str, Any]:
+    """Those that are not None. A subclass's method need not take a keyword that is not in use."""
+    return {key: value for key, value in keywords.items() if value is not None}
 
 
 def _require_iterator(value: Any, subject: str, member: str) -> None:

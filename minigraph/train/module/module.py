@@ -24,6 +24,7 @@ from minigraph.train import optimizer as optimizers
 from minigraph.train.checkpoint import Params, checkpoint_files, load_checkpoint, params_path
 from minigraph.train.initializer import InitDesc
 from minigraph.train.io import DataBatch, DataDesc
+from minigraph.train.module.arguments import as_descs, as_names, check_groups, joined_labels
 from minigraph.train.module.base import DEFAULT_INITIALIZER, DEFAULT_OPTIMIZER_PARAMS, BaseModule
 from minigraph.train.module.replicas import Replicas, share_work
 
@@ -50,16 +51,17 @@ class Module(BaseModule):
         options: BindOptions | None = None,
     ) -> None:
         super().__init__(logger)
-        if group2ctxs or compression_params:
-            raise MXNetError("group2ctxs and compression_params are not offered", "leave them out")
+        if compression_params:
+            warnings.warn("compression_params is ignored: gradients are sent whole", stacklevel=2)
         require_type(symbol, Symbol, "symbol", "a Symbol")
         self._loads = share_work(context, work_load_list)
         self._context = [ctx for ctx, _ in self._loads]
+        check_groups(group2ctxs, self._context)
         self._symbol, self._options = symbol, options
-        self._data_names = _names(data_names, "data_names")
-        self._label_names = _names(label_names, "label_names")
-        self._state_names = _names(state_names, "state_names")
-        self._fixed_param_names = _names(fixed_param_names, "fixed_param_names")
+        self._data_names = as_names(data_names, "data_names")
+        self._label_names = as_names(label_names, "label_names")
+        self._state_names = as_names(state_names, "state_names")
+        self._fixed_param_names = as_names(fixed_param_names, "fixed_param_names")
         arguments = symbol.list_arguments()
         for name in self._data_names + self._state_names + self._fixed_param_names:
             if name not in arguments:
@@ -191,7 +193,7 @@ class Module(BaseModule):
         label_shapes: Sequence[Any] | None,
         earlier: Replicas | None,
     ) -> None:
-        data, labels = _descs(data_shapes, "data_shapes"), _descs(label_shapes, "label_shapes")
+        data, labels = as_descs(data_shapes, "data_shapes"), as_descs(label_shapes, "label_shapes")
         if sorted(desc.name for desc in data) != sorted(self._data_names):
             raise ValueError(
                 f"the data is named {[desc.name for desc in data]}, "
@@ -223,7 +225,11 @@ class Module(BaseModule):
         force_init: bool = False,
         allow_extra: bool = False,
     ) -> None:
-        """Take the given values, and the initializer's for the rest. Extra ones are ignored."""
+        """Take the given values, and the initializer's for the rest.
+
+        Values for other names are ignored. Where that would hide a misspelt name, as nothing else
+        sets the missing parameters, it takes `allow_extra` to do so without a warning.
+        """
         if self.params_initialized and not force_init:
             if arg_params or aux_params:
                 warnings.warn(
@@ -247,6 +253,14 @@ class Module(BaseModule):
             raise MXNetError(
                 f"there are no values for {name_some(missing)}",
                 "give them, or pass allow_missing=True",
+            )
+        known = {*self._arguments, *self._aux_names}
+        extra = [name for name in (*(arg_params or ()), *(aux_params or ())) if name not in known]
+        if extra and missing and initializer is None and not allow_extra:
+            warnings.warn(
+                f"the network has no {name_some(extra)}, and there are no values for "
+                f"{name_some(missing)}. To fix: check the names, or pass allow_extra=True.",
+                stacklevel=3,
             )
         for name, arrays, values in plan:
             if not values or name not in values:
@@ -310,12 +324,17 @@ class Module(BaseModule):
             optimizer = optimizers.create(
                 optimizer, sym=self._symbol, param_idx2name=names, **settings
             )
-        elif optimizer.rescale_grad != rescale:
-            warnings.warn(
-                f"rescale_grad is {optimizer.rescale_grad}, not 1 / batch size ({rescale})",
-                stacklevel=2,
-            )
-        optimizer.idx2name = optimizer.idx2name or names
+        else:
+            if optimizer.rescale_grad != rescale:
+                warnings.warn(
+                    f"rescale_grad is {optimizer.rescale_grad}, not 1 / batch size ({rescale})",
+                    stacklevel=2,
+                )
+            if optimizer_params and optimizer_params is not DEFAULT_OPTIMIZER_PARAMS:
+                warnings.warn(
+                    "optimizer_params is ignored, as the optimizer is made already", stacklevel=2
+                )
+        optimizer._adopt(self._symbol, self._param_names)
         self._kvstore, self._optimizer, self._updater = (
             store,
             optimizer,
@@ -336,6 +355,7 @@ class Module(BaseModule):
         shared_module._require("optimizer_initialized")
         self._kvstore, self._optimizer = shared_module._kvstore, shared_module._optimizer
         self._updater, self.optimizer_initialized = shared_module._updater, True
+        self._optimizer._adopt(self._symbol, self._param_names)
 
     def save_optimizer_states(self, fname: PathLike) -> None:
         self._require("optimizer_initialized")
@@ -421,8 +441,9 @@ class Module(BaseModule):
             (indices.get(name, name), totals[name], each[0]) for name, each in weights.items()
         ]
         self._updater._update_all(group.update, updates)
-        for each in weights.values():
-            _spread(each)
+        for (index, total, weight), each in zip(updates, weights.values(), strict=True):
+            for other in each[1:]:
+                self._optimizer._copy_changes(index, total, weight, other)
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
         self._require("binded", "params_initialized")
@@ -451,10 +472,13 @@ class Module(BaseModule):
                     array[:] = state[number] if isinstance(state, list) else state
 
     def update_metric(
-        self, eval_metric: Any, labels: Sequence[NDArray] | None, pre_sliced: bool = False
+        self, eval_metric: Any, labels: Sequence[Any] | None, pre_sliced: bool = False
     ) -> None:
+        """With `pre_sliced`, `labels` has a list of labels for each context."""
         if not hasattr(eval_metric, "update_dict"):
             raise TypeError("eval_metric must be a metric. To fix: make one with mx.metric.create.")
+        if pre_sliced and labels:
+            labels = joined_labels(labels, self._label_shapes, len(self._context))
         names = [desc.name for desc in self._label_shapes] or self._label_names
         names = names + [f"label{n}" for n in range(len(names), len(labels or ()))]
         outputs = dict(zip(self.output_names, self.get_outputs(), strict=True))
@@ -478,19 +502,6 @@ class Module(BaseModule):
         for condition in conditions:
             if not getattr(self, condition):
                 raise MXNetError("the module is not ready for this", mends[condition])
-
-
-def _names(names: Sequence[str] | None, subject: str) -> list[str]:
-    if isinstance(names, str):
-        raise TypeError(f"{subject} must be a list of names. To fix: write [{names!r}].")
-    return list(names or ())
-
-
-def _descs(shapes: Sequence[Any] | None, subject: str) -> list[DataDesc]:
-    pairs = list(shapes or ())
-    if not all(isinstance(x, list | tuple) and len(x) > 1 and isinstance(x[0], str) for x in pairs):
-        raise TypeError(f"{subject} must be a list of (name, shape) pairs, not {shapes!r}")
-    return [x if isinstance(x, DataDesc) else DataDesc(*x) for x in pairs]
 
 
 def _is_unlisted_label(name: str) -> bool:
