@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import atexit
-import functools
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from minigraph.base import Array, MXNetError, suggest
-from minigraph.graph.formula import working_type
+from minigraph.base import Array, MXNetError, require_type, suggest
+from minigraph.graph.formula import cast_array, working_type
+from minigraph.graph.sparse import SparseValue
+from minigraph.graph.spec import TensorSpec
 from minigraph.ndarray.ndarray import NDArray
+from minigraph.runtime.tensor import SparseTensor
+from minigraph.train.mpi import join_job
 
 __all__ = ["KVStore", "create"]
 
@@ -46,24 +46,31 @@ class KVStore:
 class _MpiStore(KVStore):
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self._mpi, self._world = _start_mpi()
-        self.rank, self.num_workers = self._world.Get_rank(), self._world.Get_size()
+        self._job = join_job()
+        self.rank, self.num_workers = self._job.rank, self._job.size
 
     def _broadcast(self, arrays: Sequence[NDArray]) -> None:
-        self._exchange(arrays, self._world.Bcast)
+        with self._job.exchange("sharing the first weights", _layout(arrays)):
+            self._in_buckets(_dense(arrays), self._job.broadcast)
+            for tensor in _sparse(arrays):
+                value = tensor.value
+                own = slice(0 if self.rank else None)
+                keys = self._job.gather(value.keys()[own])
+                data = np.zeros((len(keys), *value.data.shape[1:]), value.data.dtype)
+                data[own] = value.data[own]
+                self._exchange_stored(tensor, data, keys, self._job.broadcast)
 
     def _sum(self, arrays: Sequence[NDArray]) -> None:
-        self._exchange(arrays, functools.partial(self._world.Allreduce, self._mpi.IN_PLACE))
+        with self._job.exchange("summing gradients", _layout(arrays)):
+            self._in_buckets(_dense(arrays), self._job.sum)
+            for tensor in _sparse(arrays):  # only what some rank stores is sent
+                value, own = tensor.value, tensor.value.keys()
+                keys = np.unique(self._job.gather(own))
+                data = np.zeros((len(keys), *value.data.shape[1:]), value.data.dtype)
+                data[np.searchsorted(keys, own)] = value.data
+                self._exchange_stored(tensor, data, keys, self._job.sum)
 
-    def _exchange(self, arrays: Sequence[NDArray], collective: Callable[[Array], None]) -> None:
-        sizes = _roll_call(self._world, sum(array.size for array in arrays))
-        if _LEAVING in sizes:
-            raise MXNetError(
-                f"rank {sizes.index(_LEAVING)} has ended while rank {self.rank} is still training",
-                "see why it ended, and give every rank the same number of batches",
-            )
-        if len(set(sizes)) > 1:
-            raise MXNetError(f"the ranks' networks differ: they have {sizes} values to exchange")
+    def _in_buckets(self, arrays: Sequence[NDArray], collective: Callable[[Array], None]) -> None:
         for bucket in _buckets(arrays):
             dtype = working_type(*(np.dtype(array.dtype) for array in bucket))
             flat = np.concatenate([array.asnumpy().ravel() for array in bucket], dtype=dtype)
@@ -71,6 +78,25 @@ class _MpiStore(KVStore):
             ends = np.cumsum([array.size for array in bucket])
             for array, part in zip(bucket, np.split(flat, ends[:-1]), strict=True):
                 array[:] = part.reshape(array.shape)
+
+    def _exchange_stored(
+        self, tensor: SparseTensor, data: Array, keys: Array, collective: Callable[[Array], None]
+    ) -> None:
+        shape, dtype, stype = tensor.spec
+        collective(wide := data.astype(working_type(dtype)))
+        tensor.replace(SparseValue.from_keys(stype, shape, cast_array(wide, dtype), keys))
+
+
+def _layout(arrays: Sequence[NDArray]) -> list[TensorSpec]:
+    return [array._tensor.spec for array in arrays]
+
+
+def _dense(arrays: Sequence[NDArray]) -> list[NDArray]:
+    return [array for array in arrays if array.stype == "default"]
+
+
+def _sparse(arrays: Sequence[NDArray]) -> list[SparseTensor]:
+    return [array._tensor for array in arrays if isinstance(array._tensor, SparseTensor)]
 
 
 def _buckets(arrays: Sequence[NDArray]) -> Iterator[list[NDArray]]:
@@ -86,41 +112,11 @@ def _buckets(arrays: Sequence[NDArray]) -> Iterator[list[NDArray]]:
         yield bucket
 
 
-_LEAVING = -1
-
-
-def _roll_call(world: Any, answer: int) -> list[int]:
-    """Every exchange starts with this, as does leaving, so nobody waits for a rank that left."""
-    answers = np.empty(world.Get_size(), np.int64)
-    world.Allgather(np.array([answer], np.int64), answers)
-    return [int(each) for each in answers]
-
-
-@functools.cache
-def _start_mpi() -> tuple[Any, Any]:
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        mend = "install an MPI and minigraph's extra 'mpi'"
-        raise MXNetError(f"'dist_sync' needs mpi4py: {error}", mend) from None
-    world, report = MPI.COMM_WORLD.Dup(), sys.excepthook
-
-    def end_the_job(*error: Any) -> None:
-        report(*error)
-        sys.stdout.flush()
-        sys.stderr.flush()
-        MPI.COMM_WORLD.Abort(1)
-
-    if world.Get_size() > 1:
-        sys.excepthook = end_the_job
-        atexit.register(lambda: MPI.Is_finalized() or _roll_call(world, _LEAVING))
-    return MPI, world
-
-
 def create(name: str = "local") -> KVStore:
     """The type dist_sync joins the ranks that mpirun started. The local types are all alike."""
-    if name in _DISTRIBUTED:
-        return _MpiStore(name)
-    if name not in _LOCAL:
+    require_type(name, str, "a kvstore", "a name, or a store from mx.kv.create")
+    if name.lower() in _DISTRIBUTED:
+        return _MpiStore(name.lower())
+    if name.lower() not in _LOCAL:
         raise MXNetError(f"there is no kvstore {name!r}", suggest(name, _LOCAL + _DISTRIBUTED))
-    return KVStore(name)
+    return KVStore(name.lower())
