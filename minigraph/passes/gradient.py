@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -13,6 +15,8 @@ from minigraph.graph.graph import Graph, adopt
 from minigraph.graph.node import Entry, Node, Origin
 from minigraph.graph.op import Variable
 from minigraph.graph.spec import TensorSpec
+
+_Share = tuple[Entry, tuple[Origin, ...]]  # a term of a gradient, and the nodes that it comes from
 
 
 def differentiate(graph: Graph, wanted: Mapping[int, TensorSpec], head_count: int) -> Graph:
@@ -63,18 +67,22 @@ def differentiate(graph: Graph, wanted: Mapping[int, TensorSpec], head_count: in
 class _Sums:
     """Each value's gradient so far. A share is added at once, so that the sum can be in place.
 
-    The gradient of a slice is mostly zeros. Those wait, so that many can become one copy.
+    Two kinds of share wait, because adding each to the total would take quadratic time. The
+    gradients of slices become one copy, and sparse ones are added in pairs.
     """
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.order = list(nodes)
         self._known = set(nodes)
         self._totals: dict[Entry, Entry] = {}
-        self._slices: dict[Entry, list[tuple[Entry, tuple[Origin, ...]]]] = {}
+        self._slices: dict[Entry, list[_Share]] = {}
+        self._sparse: dict[Entry, list[_Share]] = {}
 
     def add(self, entry: Entry, share: Entry, origins: tuple[Origin, ...]) -> None:
         op = share.owner.node.op
-        if type(op) is Copy and op.has_gaps and op.fill == 0:
+        if share.spec.stype != "default":
+            self._sparse.setdefault(entry, []).append((share, origins))
+        elif type(op) is Copy and op.has_gaps and op.fill == 0:
             self._slices.setdefault(entry, []).append((share, origins))
         else:
             self._add_now(entry, share, origins)
@@ -85,13 +93,19 @@ class _Sums:
         if len(waiting) > 1 and (merged := merge_disjoint([x.owner.node for x, _ in waiting])):
             origins = tuple(dict.fromkeys(origin for _, each in waiting for origin in each))
             waiting = [(reshape(merged, entry.shape), origins)]
-        for share, origins in waiting:
+        sparse = deque(self._sparse.pop(entry, ()))
+        while len(sparse) > 1:
+            (first, origins), (second, others) = sparse.popleft(), sparse.popleft()
+            self.emit(first, origins)
+            self.emit(second, others)
+            sparse.append((elementwise(operator.add, first, second, keeps_sparse=True), others))
+        for share, origins in (*waiting, *sparse):
             self._add_now(entry, share, origins)
         return self._totals.get(entry)
 
     def _add_now(self, entry: Entry, share: Entry, origins: tuple[Origin, ...]) -> None:
         if entry in self._totals:
-            share = elementwise(lambda a, b: a + b, self._totals[entry], share, keeps_sparse=True)
+            share = elementwise(operator.add, self._totals[entry], share, keeps_sparse=True)
             if entry.owner.node.is_variable:
                 share = apply(Accumulate(**vars(share.node.op)), *share.node.inputs)
         self.emit(share, origins)

@@ -19,7 +19,7 @@ from minigraph.graph.op import Op
 from minigraph.graph.registry import lookup
 from minigraph.ndarray.ndarray import NDArray, from_host
 from minigraph.ndarray.sparse import RowSparseNDArray
-from minigraph.runtime.updates import JointUpdate, Update, copy_rows, update_rows
+from minigraph.ndarray.updates import JointUpdate, Update, copy_rows, update_rows
 from minigraph.symbol.symbol import Symbol
 from minigraph.train import optimizer_state
 from minigraph.train.catalogue import Catalogue

@@ -104,3 +104,22 @@ def test_a_wide_sum_is_rounded_once_and_keeps_its_order(dtype, backend):
         total += each
     found = train_step(bind(wide_sum(20)[0], values, "null"))
     assert_same_bits(found[:1], [total.astype(dtype)])
+
+
+def test_many_sparse_gradients_of_one_table_are_added_in_pairs(backend):
+    count, weight = 64, S.Variable("weight")
+    table = {"input_dim": 1000, "output_dim": 2, "sparse_grad": True}
+    net = S.add_n(
+        *[S.Embedding(S.Variable(f"w{n}", shape=(1,)), weight, **table) for n in range(count)]
+    )
+    executor = net.simple_bind(mx.cpu(), {"weight": "write"})
+    executor.forward(is_train=True, **{f"w{n}": np.array([3 * n]) for n in range(count)})
+    executor.backward(mx.nd.ones((1, 2)))
+    gradient = executor.grad_dict["weight"]
+    assert gradient.indices.asnumpy().tolist() == [*range(0, 3 * count, 3)]
+    assert (gradient.data.asnumpy() == 1).all()
+    call = executor._execution.main
+    rows = sum(
+        len(call.frame.tensors[slot].value.indices) for _, slot in call.program.homes("sparse")
+    )
+    assert rows <= count * np.log2(count)

@@ -10,9 +10,9 @@ from minigraph import ndarray as nd
 from minigraph.base import MXNetError
 from minigraph.graph.spec import with_size
 from minigraph.ndarray.ndarray import NDArray
+from minigraph.ndarray.updates import JointUpdate
 from minigraph.runtime.context import Context, as_context, cpu
 from minigraph.runtime.options import BindOptions
-from minigraph.runtime.updates import JointUpdate
 from minigraph.symbol.executor import Executor
 from minigraph.symbol.symbol import Symbol
 from minigraph.train.io import DataDesc

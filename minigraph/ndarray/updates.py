@@ -19,9 +19,10 @@ from minigraph.graph.op import Op, Variable
 from minigraph.graph.sparse import SparseValue, put_rows, take_rows
 from minigraph.graph.spec import TensorSpec
 from minigraph.runtime.backend import allocate, backend_for
+from minigraph.runtime.cache import program_for
+from minigraph.runtime.call import Arena, Call
 from minigraph.runtime.context import Context
 from minigraph.runtime.imperative import one_call_options, one_node_graph
-from minigraph.runtime.program import ARENA_SLOT, Program
 from minigraph.runtime.tensor import SparseTensor, Tensor
 
 
@@ -47,6 +48,8 @@ class JointUpdate:
 
     def __init__(self) -> None:
         self._key: object = None
+        self._call: Call | None = None
+        self._tensors: list[Tensor] = []
 
     def run(self, updates: Sequence[Update]) -> None:
         """The weights and gradients are dense, and all the tensors are on one device."""
@@ -59,35 +62,28 @@ class JointUpdate:
         for rates, numbers in self._rates:
             rates.write(np.array([updates[number].rate for number in numbers]))
         tensors = [tensor for each in updates for tensor in each.operands]
-        for number, slot in self._slots:
-            self._frame.fill(slot, tensors[number])
-        try:
-            self._run(self._frame)
-        finally:  # afterwards, so that a forward pass in another thread keeps no stale weights
-            for number in self._program.schedule.updated:
-                tensors[number].storage.version += 1
+        if self._call is None or tensors != self._tensors:
+            self._tensors, bound = tensors, {"input": tensors + self._each_rate}
+            self._call = Call(self._program, self._runners, self._arena, bound)
+        self._call.forward()
 
     def _build(self, updates: Sequence[Update], ctx: Context) -> None:
-        program = Program(_joint_graph(updates), backend_for(ctx), one_call_options("strict"))
-        self._program, self._frame = program, program.new_frame(ctx)
-        self._run = program.code.runner(range(len(program.steps)))
-        self._frame.fill(ARENA_SLOT, allocate(ctx, program.arena_spec))
-        slots = {home.number: slot for home, slot in program.homes("input")}
-        first_rate = sum(len(each.operands) for each in updates)
-        self._slots = [(number, slot) for number, slot in slots.items() if number < first_rate]
+        program = program_for(_joint_graph(updates), backend_for(ctx), one_call_options("strict"))
+        self._program, self._runners = program, program.new_runners(program.code.runner)
+        self._arena, self._call = Arena(ctx), None
 
         # The rates of each type lie in one tensor, so that they take one copy to a GPU.
         by_type: dict[DType, list[int]] = {}
         for number, each in enumerate(updates):
             by_type.setdefault(each.rate_spec.dtype, []).append(number)
         self._rates: list[tuple[Tensor, list[int]]] = []
+        views = {}
         for dtype, numbers in by_type.items():
             rates = allocate(ctx, TensorSpec((len(numbers),), dtype))
             self._rates.append((rates, numbers))
             for position, number in enumerate(numbers):
-                if first_rate + number in slots:  # AdaDelta reads none
-                    rate = rates.view(TensorSpec((), dtype), position * dtype.itemsize)
-                    self._frame.fill(slots[first_rate + number], rate)
+                views[number] = rates.view(TensorSpec((), dtype), position * dtype.itemsize)
+        self._each_rate = [views[number] for number in range(len(updates))]
 
 
 def _joint_graph(updates: Sequence[Update]) -> Graph:
