@@ -47,24 +47,20 @@ INLINE void depthwise_output(const TileArgs &args, const Item *data, const Item 
 template <class P, class Item>
 INLINE void depthwise_data(const TileArgs &args, const Item *head, const Item *weights,
                            Item *target) {
-    typedef Outputs<P, Item> Heads;
     constexpr int LANES = P::LANES, COUNT = P::ACROSS * P::STRIDE_X * LANES;
     const u32 number = blockIdx.x * P::THREADS + threadIdx.x;
     if (number >= args.tiles) return;
     const Corner at = corner_of<P>(args, number);
-    Heads heads;
+    Outputs<P, Item> heads;
     heads.read(args, head, at);
     const Filters<P> filters(weights, at.channel);
     UNROLLED_FOR (int r = 0; r < P::DOWN * P::STRIDE_Y; r++) {
         Item results[COUNT];
         UNROLLED_FOR (int n = 0; n < COUNT; n++) {
             f32 sum = 0;
-            UNROLLED_FOR (int tap = 0; tap < Filters<P>::TAPS; tap++) {
-                const int y = Heads::High::of(r, tap / P::KERNEL_X);
-                const int x = Heads::Wide::of(n / LANES, tap % P::KERNEL_X), lane = n % LANES;
-                if (y >= 0 && x >= 0)
-                    sum = fmaf(widened(heads.tile[y][x][lane]), filters.at(tap, lane), sum);
-            }
+            heads.for_each_reader(r, n / LANES, [&](int y, int x, int tap) {
+                sum = fmaf(widened(heads.tile[y][x][n % LANES]), filters.at(tap, n % LANES), sum);
+            });
             set_rounded(results[n], sum);
         }
         write_row<P>(args, target, args.input, in_input<P>(at), r, results);

@@ -121,12 +121,10 @@ INLINE void unpool(const TileArgs &args, const Item *head, Item *target, const u
         Item results[COUNT];
         UNROLLED_FOR (int n = 0; n < COUNT; n++) {
             f32 result = 0;
-            UNROLLED_FOR (int tap = 0; tap < TAPS; tap++) {
-                const int y = High::of(r, tap / P::KERNEL_X);
-                const int x = Wide::of(n / LANES, tap % P::KERNEL_X);
-                if (y >= 0 && x >= 0 && (!P::MAXIMUM || found.tile[y][x][n % LANES] == tap))
+            heads.for_each_reader(r, n / LANES, [&](int y, int x, int tap) {
+                if (!P::MAXIMUM || found.tile[y][x][n % LANES] == tap)
                     result += shares[y][x][n % LANES];
-            }
+            });
             set_rounded(results[n], result);
         }
         write_row<P>(args, target, args.input, in_input<P>(at), r, results, args.add);

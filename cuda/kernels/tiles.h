@@ -120,10 +120,12 @@ struct Readers {
     static constexpr int FIRST = -((WINDOW - 1 - PAD) / STRIDE);
     static constexpr int SIZE = (COUNT * STRIDE - 1 + PAD) / STRIDE - FIRST + 1;
 
-    /* The one that reads `input` with `tap`, or -1. Both are constants once loops are unrolled. */
-    static __device__ constexpr int of(int input, int tap) {
-        return (input + PAD - tap) % STRIDE ? -1 : (input + PAD - tap) / STRIDE - FIRST;
-    }
+    static constexpr int EACH = (WINDOW + STRIDE - 1) / STRIDE; /* the most that read one input */
+
+    /* The tap with which an input is read for the `n`th time; past the window if it is not. These
+     * are constants once the loops are unrolled. */
+    static METHOD int tap(int input, int n) { return (input + PAD) % STRIDE + n * STRIDE; }
+    static METHOD int output(int input, int n) { return (input + PAD) / STRIDE - n - FIRST; }
 };
 
 /* The outputs that read a thread's inputs. Those that do not exist are zero. */
@@ -132,6 +134,18 @@ struct Outputs {
     typedef Readers<P::KERNEL_Y, P::STRIDE_Y, P::PAD_Y, P::DOWN> High;
     typedef Readers<P::KERNEL_X, P::STRIDE_X, P::PAD_X, P::ACROSS> Wide;
     Item tile[High::SIZE][Wide::SIZE][P::LANES];
+
+    /* Call `visit(y, x, tap)` for each one that reads an input, in the order of the taps. */
+    template <class Visit>
+    static METHOD void for_each_reader(int row, int column, Visit visit) {
+        UNROLLED_FOR (int i = 0; i < High::EACH; i++)
+            UNROLLED_FOR (int j = 0; j < Wide::EACH; j++) {
+                const int tap_y = High::tap(row, i), tap_x = Wide::tap(column, j);
+                if (tap_y < P::KERNEL_Y && tap_x < P::KERNEL_X)
+                    visit(High::output(row, i), Wide::output(column, j),
+                          tap_y * P::KERNEL_X + tap_x);
+            }
+    }
 
     METHOD void read(const TileArgs &args, const Item *from, Corner at) {
         read_tile<P, High::FIRST, Wide::FIRST, P::ACROSS>(args, from, args.output, at, (Item)0,

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, array, assert_same_bits
 
 import minigraph as mx
-from minigraph.runtime import updates
+from minigraph.runtime import cache
 
 S, schedulers = mx.sym, mx.lr_scheduler
 RULES = {
@@ -188,8 +188,8 @@ def test_centred_rmsprop_with_a_steady_gradient(dtype, backend):
 def test_one_program_gives_the_bits_of_separate_updates(
     rule, dtype, multi_precision, backend, monkeypatch
 ):
-    built, program = [], updates.Program
-    monkeypatch.setattr(updates, "Program", lambda *args: built.append(args) or program(*args))
+    built, program = [], cache.Program
+    monkeypatch.setattr(cache, "Program", lambda *args: built.append(args) or program(*args))
     settings = {"wd": 0.1, "multi_precision": multi_precision, "learning_rate": 0.05}
     joint, separate = (
         make(
@@ -207,7 +207,8 @@ def test_one_program_gives_the_bits_of_separate_updates(
         for index, (name, weight) in enumerate(weights.items()):
             update(index, executor.grad_dict[name], weight)
             assert_same_bits([executor.arg_dict[name].asnumpy()], [weight.asnumpy()])
-    assert len(built) == 1 and joint.learning_rate < 0.02
+    joint_programs = [graph for graph, *_ in built if not graph.outputs]  # these only write states
+    assert len(joint_programs) == 1 and joint.learning_rate < 0.02
     assert (weights["fc_weight"].asnumpy() != 1).all()
 
 
