@@ -1,6 +1,7 @@
 """Any damage to a file gives a value that works, or an MXNetError. The examples are seeded."""
 
 import contextlib
+import io
 import json
 import struct
 
@@ -113,4 +114,4 @@ def test_optimizer_state(content):
 @given(damaged(b'a;b\r\n1,5;2\r\n"3";4e1\r\n') | st.text('01.,;\t \n"#e-').map(str.encode))
 def test_tables(content):
     with contextlib.suppress(mx.MXNetError):
-        assert read_table(content, 2).shape[1:] == (2,)
+        assert read_table(io.BytesIO(content), 2).shape[1:] == (2,)

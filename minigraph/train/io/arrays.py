@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, SupportsIndex
 
 import numpy as np
 
 from minigraph import ndarray as nd
-from minigraph.base import require_choice, require_count, require_type
+from minigraph.base import FLOAT16, Array, require_choice, require_count, require_type
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.ndarray.sparse import is_sparse
 from minigraph.train.io.batch import BatchHolder, DataBatch, DataDesc
+from minigraph.train.io.labels import rounded_labels
+
+
+@dataclass(frozen=True)
+class Ready:
+    """Samples that a subclass has read. They keep their type, and need no copy."""
+
+    rows: Array
 
 
 class NDArrayIter(BatchHolder):
@@ -19,6 +28,7 @@ class NDArrayIter(BatchHolder):
 
     A short last batch is filled from the start ("pad"), dropped ("discard"), or left for the
     start of the next epoch ("roll_over"). Shuffling follows `numpy.random.seed`.
+    The arrays are copied. NumPy's become float32, and an NDArray keeps its type.
     """
 
     def __init__(
@@ -36,7 +46,8 @@ class NDArrayIter(BatchHolder):
         require_choice(last_batch_handle, ("pad", "discard", "roll_over"), "last_batch_handle")
         require_type(batch_size, SupportsIndex, "batch_size", "an integer")
         require_count(batch_size, "batch_size")
-        self.data, self.label = _named(data, data_name), _named(label, label_name)
+        self.data = [(name, _source(x, False)) for name, x in _named(data, data_name)]
+        self.label = [(name, _source(x, True)) for name, x in _named(label, label_name)]
         counts = {name: source.shape[0] for name, source in self.data + self.label}
         if not self.data or len(set(counts.values())) > 1 or 0 in counts.values():
             raise ValueError(f"all arrays need the same number of samples, at least 1: {counts}")
@@ -94,14 +105,40 @@ def _named(arrays: Any, default: str) -> list[tuple[str, Any]]:
         arrays = {
             default if len(listed) == 1 else f"_{n}_{default}": x for n, x in enumerate(listed)
         }
-    return [(name, _source(arrays[name])) for name in sorted(arrays)]
+    return [(name, arrays[name]) for name in sorted(arrays)]
 
 
-def _source(array: Any) -> Any:
-    """Something that rows can be taken from. As in mx.nd.array, only an NDArray keeps its type."""
+def _as_scipy(array: Any, dtype: Any) -> Any:
+    return nd.sparse.csr_matrix(array, dtype=dtype).asscipy()
+
+
+class _HalfMatrix:
+    """The rows of a float16 csr array. SciPy lacks that type, and float32 holds it exactly."""
+
+    dtype = FLOAT16
+
+    def __init__(self, array: Any) -> None:
+        self.shape, self._wide = array.shape, _as_scipy(array, "float32")
+
+    def __getitem__(self, rows: Array) -> Any:
+        return self._wide[rows]
+
+
+def _source(array: Any, is_label: bool) -> Any:
+    """A copy that rows can be taken from."""
+    if isinstance(array, Ready):
+        return array.rows
     if is_sparse(array):
-        return nd.sparse.csr_matrix(array).asscipy()
-    rows = array.asnumpy() if isinstance(array, NDArray) else np.asarray(array, np.float32)
+        return _HalfMatrix(array) if array.dtype == FLOAT16 else _as_scipy(array, None)
+    if isinstance(array, NDArray):
+        rows = array.asnumpy()
+    elif is_label:
+        rows = np.asarray(array)
+        if rows.dtype.kind not in "biuf":  # such as pandas's objects
+            rows = rows.astype(np.float64)
+        rows = rounded_labels(rows, "pass mx.nd.array(labels, dtype='int64'), or 'float64'")
+    else:
+        rows = np.asarray(array).astype(np.float32)
     if not rows.ndim:
         raise TypeError("a number is not an array of samples. To fix: pass lists to numpy.array.")
     return rows

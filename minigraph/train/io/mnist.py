@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import gzip
+import inspect
 import math
+import warnings
 import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from minigraph.base import Array, MXNetError
+from minigraph.base import FLOAT32, Array, MXNetError, as_dtype, is_floating, suggest
 from minigraph.formats.files import PathLike
 from minigraph.formats.kinds import identify
-from minigraph.train.io.arrays import NDArrayIter
+from minigraph.train.io.arrays import NDArrayIter, Ready
 
 
 class MNISTIter(NDArrayIter):
@@ -33,8 +35,18 @@ class MNISTIter(NDArrayIter):
         part_index: int = 0,
         data_name: str = "data",
         label_name: str = "softmax_label",
+        *,
+        prefetch_buffer: int = 4,
+        ctx: str = "gpu",
+        dtype: Any = None,
         **ignored: Any,  # such as input_shape, which old scripts pass
     ) -> None:
+        for key in ignored:
+            mend = suggest(key, list(inspect.signature(MNISTIter).parameters)[:-1])
+            warnings.warn(f"MNISTIter ignores the keyword {key!r}. To fix: {mend}.", stacklevel=2)
+        dtype = as_dtype(dtype or FLOAT32)
+        if not is_floating(dtype):
+            raise MXNetError(f"pixels are under 1, so in {dtype} all would be 0", "use 'float32'")
         images, labels = _read_idx(image, 3), _read_idx(label, 1)
         if len(images) != len(labels):
             raise MXNetError(
@@ -46,9 +58,10 @@ class MNISTIter(NDArrayIter):
             len(labels) * part_index // num_parts, len(labels) * (part_index + 1) // num_parts
         )
         rows = np.random.RandomState(seed).permutation(rows) if shuffle else rows
-        pixels = images[rows, None] / np.float32(256)
+        pixels = images[rows, None] / dtype.type(256)
         pixels = pixels.reshape(len(rows), -1) if flat else pixels
-        super().__init__(pixels, labels[rows], batch_size, False, "discard", data_name, label_name)
+        data, classes = Ready(pixels), Ready(labels[rows].astype(dtype))
+        super().__init__(data, classes, batch_size, False, "discard", data_name, label_name)
 
 
 def _read_idx(path: PathLike, rank: int) -> Array:

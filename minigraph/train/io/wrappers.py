@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
+from minigraph.base import suggest
 from minigraph.train.io.batch import BatchHolder, DataBatch, DataDesc
 
 
@@ -84,6 +86,11 @@ def _next_of(iterator: Any) -> Any:
 
 
 def _renamed(lists: Sequence[Any], names: Sequence[Mapping[str, str]] | None) -> list[DataDesc]:
+    known = [desc[0] for descs in lists for desc in descs or ()]
+    for name in sorted({name for renames in names or () for name in renames}.difference(known)):
+        warnings.warn(
+            f"there is no {name!r} to rename. To fix: {suggest(name, known)}.", stacklevel=3
+        )
     return [
         DataDesc(renames.get(desc[0], desc[0]), desc[1], **getattr(desc, "__dict__", {}))
         for descs, renames in zip(lists, names or [{}] * len(lists), strict=True)
