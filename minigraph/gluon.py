@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from minigraph import symbol as sym
-from minigraph.base import MXNetError
+from minigraph.base import MXNetError, suggest
 from minigraph.context import Context
 from minigraph.formats.files import PathLike
 from minigraph.frontend.compat import absent_module, not_offered
@@ -21,6 +22,10 @@ __all__ = ["SymbolBlock"]
 __path__: list[str] = []  # so that `import mxnet.gluon.nn` gets as far as saying what is missing
 
 _SUBMODULES = ("block", "contrib", "data", "loss", "model_zoo", "nn", "parameter", "rnn", "utils")
+_HYBRIDIZE_HINTS = (
+    *("backend", "backend_opts", "clear", "static_alloc", "static_shape", "inline_limit"),
+    *("forward_bulk_size", "backward_bulk_size"),
+)
 
 
 class SymbolBlock:
@@ -67,7 +72,10 @@ class SymbolBlock:
         self._executor = None
 
     def hybridize(self, active: bool = True, **kwargs: Any) -> None:
-        """It always runs as a planned graph."""
+        """It always runs as a planned graph, so MXNet's settings change nothing."""
+        for key in sorted(kwargs.keys() - set(_HYBRIDIZE_HINTS)):
+            mend = suggest(key, _HYBRIDIZE_HINTS)
+            warnings.warn(f"hybridize ignores the keyword {key!r}. To fix: {mend}.", stacklevel=2)
 
     def __call__(self, *inputs: NDArray) -> NDArray | list[NDArray]:
         if len(inputs) != len(self._input_names):

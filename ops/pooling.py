@@ -25,6 +25,7 @@ from minigraph.ops.reduction import Max, Mean, Sum, lp_norm
 from minigraph.ops.rules import (
     FloatOp,
     Layout,
+    call,
     check_window,
     is_channels_last,
     join_image,
@@ -32,7 +33,7 @@ from minigraph.ops.rules import (
 )
 
 
-@register("Pooling", "Pooling_v1")
+@register("Pooling")
 @dataclass(frozen=True)
 class Pooling(FloatOp):
     """The maximum, mean, sum or Lp norm of each window, over one, two or three axes.
@@ -118,6 +119,28 @@ class Pooling(FloatOp):
             return apply(reduction(tuple(range(2 - last, 2 - last + rank)), keepdims=True), data)
         sweep = self.sweep(split_image(data.shape, rank, self.layout)[2])
         return apply(Pool(kind, sweep, last, self.count_include_pad is not False), data)
+
+
+@register("Pooling_v1")
+class PoolingV1(Pooling):
+    """Pooling by its older rules: the padding is zeros for `max` too, and `avg` divides by the
+    whole kernel even where a window passes the padding."""
+
+    def _pool(self, kind: Literal["max", "avg", "sum"], data: Entry) -> Entry:
+        if self.global_pool or kind == "sum" or (kind, self.count_include_pad) == ("avg", False):
+            return super()._pool(kind, data)
+        last = is_channels_last(self.layout)
+        sweep = self.sweep(split_image(data.shape, len(self.kernel), self.layout)[2])
+        widths, padded = [], []
+        for axis in sweep:
+            beyond = (axis.outputs - 1) * axis.stride + axis.kernel - axis.pad - axis.size
+            after = max(beyond, 0) if kind == "avg" else axis.pad
+            widths += [axis.pad, after]
+            padded.append(axis._replace(size=axis.pad + axis.size + after, pad=0))
+        if any(widths):
+            widths = [0, 0, *widths, 0, 0] if last else [0, 0, 0, 0, *widths]
+            data = call("Pad", data, mode="constant", pad_width=widths)
+        return apply(Pool(kind, tuple(padded), last), data)
 
 
 class _FirstMax(Max):

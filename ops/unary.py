@@ -93,7 +93,7 @@ for _names, (_words, _value, _derivative) in TABLE.items():
         keeps_sparse=_names.split()[0] in _STAY_SPARSE,
     )
 
-register("Cast", "cast", "amp_cast")(Cast)
+register("Cast", "cast")(Cast)
 register("cast_storage")(CastStorage)
 
 

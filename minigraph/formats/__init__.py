@@ -1,1 +1,1 @@
-"""The stored formats, which are MXNet's: symbol JSON and .params."""
+"""The stored formats, which are MXNet's: symbol JSON, .params, .npz and CSV."""

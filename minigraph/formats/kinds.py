@@ -7,12 +7,13 @@ import codecs
 PARAMS_MAGIC = b"\x12\x01\x00\x00\x00\x00\x00\x00"
 STATE_MAGIC = b"minigraph optimizer state\n"
 JSON = "JSON, such as a symbol (are symbol and parameters swapped?)"
+ZIP_MAGIC, ZIP = b"PK\x03\x04", "a zip archive (unpack it first)"
 START_BYTES = 512  # enough to tell by
 
 _SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer, not the file itself (run git lfs pull)",
     b"<": "a web page or XML, not the file itself (download the raw file)",
-    b"PK\x03\x04": "a zip archive (unpack it first)",
+    ZIP_MAGIC: ZIP,
     b"\x1f\x8b": "a gzip archive (unpack it first)",
     b"BZh": "a bzip2 archive (unpack it first)",
     b"\xfd7zXZ": "an xz archive (unpack it first)",

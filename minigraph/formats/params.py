@@ -10,51 +10,43 @@ from typing import BinaryIO
 
 import numpy as np
 
-from minigraph.base import (
-    DTYPES_BY_CODE,
-    ELEMENT_TYPES,
-    FLOAT32,
-    INT64,
-    Array,
-    DType,
-    MXNetError,
-    is_floating,
-)
-from minigraph.formats.kinds import PARAMS_MAGIC, START_BYTES, describe_stranger
+from minigraph.base import DTYPES_BY_CODE, ELEMENT_TYPES, FLOAT32, INT64, Array, DType, MXNetError
+from minigraph.formats import npz
+from minigraph.formats.kinds import PARAMS_MAGIC, START_BYTES, ZIP_MAGIC, describe_stranger
+from minigraph.formats.values import OTHER_TYPES, Value, in_own_type, sparse_value
 from minigraph.graph.sparse import SparseValue
 from minigraph.graph.spec import MAX_RANK, STORAGE_TYPES, Shape, check_shape
-
-Value = Array | SparseValue
 
 # An array that starts with none of these is in the oldest layout, and starts with its rank.
 _WIDE_SHAPES, _WITH_STORAGE, _NUMPY_SHAPES = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _CPU = 1
+_SMALLEST_ARRAY = 4  # bytes: a rank of 0, in the oldest layout
 
 
 def dump(values: Sequence[Value], names: Sequence[str]) -> Iterator[bytes | memoryview]:
     yield PARAMS_MAGIC + struct.pack("<QQ", 0, len(values))
+    # Only the newest layout has scalars, and MXNet reads it in a mode in which it reads no other.
+    layout = _WITH_STORAGE if all(value.shape for value in values) else _NUMPY_SHAPES
     for value in values:
-        yield from _dump_array(value)
+        yield from _dump_array(value, layout)
     yield struct.pack("<Q", len(names))
     for name in names:
         encoded = name.encode()
         yield struct.pack("<Q", len(encoded)) + encoded
 
 
-def _dump_array(value: Value) -> Iterator[bytes | memoryview]:
+def _dump_array(value: Value, layout: int) -> Iterator[bytes | memoryview]:
     indices: list[Array] = []
     if isinstance(value, SparseValue):
         data = value.data
         indices = [part for part in (value.indptr, value.indices) if part is not None]
-        header = struct.pack("<Ii", _WITH_STORAGE, STORAGE_TYPES.index(value.stype))
+        header = struct.pack("<Ii", layout, STORAGE_TYPES.index(value.stype))
         header += _dump_shape(data.shape)
     else:
         data = value
-        # In the other layouts a shape of () means that there is no array.
-        header = struct.pack("<Ii", _WITH_STORAGE if value.shape else _NUMPY_SHAPES, 0)
-    header += _dump_shape(value.shape) + struct.pack(
-        "<iii", _CPU, 0, ELEMENT_TYPES[data.dtype].code
-    )
+        header = struct.pack("<Ii", layout, 0)
+    header += _dump_shape(value.shape)
+    header += struct.pack("<iii", _CPU, 0, ELEMENT_TYPES[data.dtype].code)
     for part in indices:
         header += struct.pack("<i", ELEMENT_TYPES[INT64].code) + _dump_shape(part.shape)
     yield header
@@ -68,13 +60,22 @@ def _dump_shape(shape: Shape) -> bytes:
 
 def load(file: BinaryIO) -> tuple[list[Value], list[str]]:
     """Return the arrays and their names. Nothing is allocated beyond what the file holds."""
-    reader = _Reader(file if file.seekable() else io.BytesIO(file.read()))
+    file = file if file.seekable() else io.BytesIO(file.read())
+    reader = _Reader(file)
     start = reader.peek(START_BYTES)
+    if start.startswith(ZIP_MAGIC):
+        return npz.load(file)
     if not start.startswith(PARAMS_MAGIC):
         kind = describe_stranger(start, PARAMS_MAGIC)
         raise MXNetError(f"this is not a .params file: it is {kind}")
+    count = reader.numbers("QQQ")[2]
+    if count * _SMALLEST_ARRAY > reader.left:
+        raise MXNetError(
+            f"the file is truncated or damaged: its header claims {count} arrays, "
+            f"which is more than the {reader.left} bytes after it can hold"
+        )
     values = []
-    for number in range(reader.numbers("QQQ")[2]):
+    for number in range(count):
         try:
             values.append(_load_array(reader))
         except MXNetError as error:
@@ -104,19 +105,17 @@ def _load_array(reader: _Reader) -> Value:
     if not code:
         return reader.array(dtype, shape)
     layouts = [(reader.dtype(), reader.shape()) for _ in range(2 if stype == "csr" else 1)]
-    if any(is_floating(index_type) for index_type, _ in layouts):
-        raise MXNetError("its indices are not integers: the file is damaged")
+    if stored_shape[:1] == (0,):  # MXNet may write this before it has worked the array out
+        stored_shape = (*layouts[-1][1][:1], *stored_shape[1:])
     data = reader.array(dtype, stored_shape)
-    *pointers, indices = (reader.array(*layout).astype(INT64) for layout in layouts)
-    if not indices.size:  # MXNet leaves out the row pointers of an array with no values
-        return SparseValue.zeros(stype, shape, dtype)
-    return SparseValue(stype, shape, data, indices, *pointers).checked()
+    *pointers, indices = (reader.array(*layout) for layout in layouts)
+    return sparse_value(shape, data, indices, pointers[0] if pointers else None)
 
 
 class _Reader:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._left = file.seek(0, io.SEEK_END)
+        self.left = file.seek(0, io.SEEK_END)
         file.seek(0)
 
     def peek(self, size: int) -> bytes:
@@ -125,12 +124,12 @@ class _Reader:
         return start
 
     def take(self, size: int) -> bytes:
-        if size > self._left:
+        if size > self.left:
             raise MXNetError(
                 f"the file is truncated or damaged: its header claims {size} more bytes, "
-                f"but only {self._left} are left"
+                f"but only {self.left} are left"
             )
-        self._left -= size
+        self.left -= size
         return self._file.read(size)
 
     def numbers(self, layout: str) -> tuple[int, ...]:
@@ -138,6 +137,8 @@ class _Reader:
 
     def dtype(self) -> DType:
         (code,) = self.numbers("i")
+        if code in OTHER_TYPES:
+            return OTHER_TYPES[code][0]
         if code not in DTYPES_BY_CODE:
             raise MXNetError(f"its element type, number {code}, is not supported")
         return DTYPES_BY_CODE[code]
@@ -154,4 +155,4 @@ class _Reader:
 
     def array(self, dtype: DType, shape: Shape) -> Array:
         data = self.take(math.prod(shape) * dtype.itemsize)
-        return np.frombuffer(data, dtype.newbyteorder("<")).astype(dtype, copy=False).reshape(shape)
+        return in_own_type(np.frombuffer(data, dtype.newbyteorder("<"))).reshape(shape)

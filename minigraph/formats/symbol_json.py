@@ -1,4 +1,4 @@
-"""Symbol JSON: written as MXNet 1.9 writes it, and read in every form since 0.7."""
+"""Symbol JSON: written so that MXNet 1.9 reads it, and read in every form since 0.7."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from minigraph.base import MXNetError
+from minigraph.formats import node_attrs
 from minigraph.formats.kinds import JSON, START_BYTES, identify
 from minigraph.graph.attributes import (
-    HIDDEN_KEYS,
     MAX_NESTING,
     format_value,
-    is_hidden,
     make_op,
     parameters,
     parse_int,
@@ -24,6 +23,7 @@ from minigraph.graph.registry import OPERATORS
 
 # MXNet upgrades a file by this number, so it names the MXNet whose format this is.
 MXNET_VERSION = 10901
+_AMP_CASTS = ("amp_cast", "amp_multicast")
 
 
 def dumps(outputs: Sequence[Entry]) -> str:
@@ -35,7 +35,8 @@ def dumps(outputs: Sequence[Entry]) -> str:
 
     records, row_pointers = [], [0]
     for node in nodes:
-        attrs = {"attrs": dict(sorted(node.attrs.items()))} if node.attrs else {}
+        saved = node_attrs.saved_attrs(node)
+        attrs = {"attrs": saved} if saved else {}
         record = {"op": node.op.name, "name": node.name, **attrs, "inputs": references(node.inputs)}
         records.append(json.dumps(record, ensure_ascii=False))
         row_pointers.append(row_pointers[-1] + len(node.op.output_names()))
@@ -51,10 +52,24 @@ def dumps(outputs: Sequence[Entry]) -> str:
     return whole.encode(errors="backslashreplace").decode()
 
 
+def without_amp_casts(outputs: Sequence[Entry]) -> list[Entry]:
+    """A copy of the graph. As in MXNet, a cast that is an output stays, and keeps its name."""
+    copies: dict[Node, Node] = {}
+
+    def source(entry: Entry) -> Entry:
+        copy = copies[entry.node]
+        is_cast = copy.op.name in _AMP_CASTS
+        return copy.inputs[entry.position] if is_cast else Entry(copy, entry.position)
+
+    for node in ancestors(outputs):
+        copies[node] = node.with_inputs(map(source, node.inputs))
+    return [Entry(copies[node], position) for node, position in outputs]
+
+
 def loads(text: str | bytes) -> list[Entry]:
     """Return the outputs of the graph that `text` describes."""
     document = _parse(text)
-    records = document["nodes"]
+    records, version = document["nodes"], _version(document)
     for number, record in enumerate(records):
         if not isinstance(record, dict) or not all(
             isinstance(record.get(key), str) for key in ("op", "name")
@@ -68,7 +83,7 @@ def loads(text: str | bytes) -> list[Entry]:
     nodes: list[_Read] = []
     for record in records:
         try:
-            node = _read_node(record, nodes)
+            node = _read_node(record, nodes, version)
         except MXNetError as error:
             raise error.at(f"node {record['name']!r} ({record['op']})") from None
         nodes.append(_Read(node, len(node.op.output_names())))
@@ -101,6 +116,17 @@ def _parse(text: str | bytes) -> dict[str, Any]:
     return document
 
 
+def _version(document: dict[str, Any]) -> int:
+    attrs = document.get("attrs")
+    if not isinstance(attrs, dict) or "mxnet_version" not in attrs:
+        return node_attrs.UNVERSIONED
+    try:
+        _, number = attrs["mxnet_version"]
+        return parse_int(number)
+    except (TypeError, ValueError, OverflowError):
+        return MXNET_VERSION  # no old MXNet wrote this
+
+
 def _unreadable(text: str | bytes, error: ValueError) -> MXNetError:
     start = text[:START_BYTES].encode(errors="replace") if isinstance(text, str) else text
     kind = identify(start)
@@ -113,7 +139,7 @@ def _unreadable(text: str | bytes, error: ValueError) -> MXNetError:
     return MXNetError(f"the symbol JSON is truncated or damaged: {error}")
 
 
-def _read_node(record: dict[str, Any], earlier: Sequence[_Read]) -> Node:
+def _read_node(record: dict[str, Any], earlier: Sequence[_Read], version: int) -> Node:
     name = record["name"]
     attrs: dict[str, str] = {}
     for section in ("attr", "attrs", "param"):
@@ -122,26 +148,21 @@ def _read_node(record: dict[str, Any], earlier: Sequence[_Read]) -> Node:
             raise MXNetError(f"{section!r} is not an object")
         attrs.update({stored_key(key): format_value(value) for key, value in values.items()})
     if record["op"] == Variable.name:
+        node_attrs.upgrade_variable(attrs)
         return Node.named(Variable(), (), name, attrs)
 
     operator = OPERATORS[record["op"]]
     inputs = _read_entries(record.get("inputs", []), earlier)
     # Where parameters have a section of their own, whatever is outside it is a user's note.
     notes = set(attrs).difference(record["param"] or ()) if "param" in record else set()
-    for key in [key for key in attrs if not is_hidden(key) and key not in parameters(operator)]:
-        if key in notes or key.endswith(HIDDEN_KEYS):
-            attrs[f"__{key}__"] = attrs.pop(key)
+    node_attrs.upgrade_attrs(operator, attrs, notes, version)
     if "num_args" in parameters(operator):
         attrs.setdefault("num_args", str(len(inputs)))
     op = make_op(operator, attrs)
     if not 0 < vars(op).get("num_args", 1) <= max(len(inputs), 1):
         raise MXNetError(f"num_args is {attrs['num_args']}, but it has {len(inputs)} inputs")
     inputs = _with_states(op, name, inputs)
-    # Old files set a parameter's factors on its operator, as weight_lr_mult and the like.
-    for slot, entry in zip(op.input_names(), inputs, strict=True):
-        for key in HIDDEN_KEYS if entry.node.is_variable else ():
-            if value := attrs.pop(f"__{slot}_{key}__", None):
-                entry.node.attrs = {**entry.node.attrs, stored_key(key): value}
+    node_attrs.upgrade_inputs(op, inputs, attrs, version)
     return Node.named(op, inputs, name, attrs)
 
 

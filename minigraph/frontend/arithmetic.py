@@ -124,6 +124,10 @@ def binary_function(family: type[Arithmetic], name: str) -> Callable[..., Any]:
         # MXNet names the operands differently in its two interfaces.
         return family._combine(name, left if lhs is None else lhs, right if rhs is None else rhs)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"Elementwise {name}. Either operand may be a number."
-    return function
+    def power(*args: Any, base: Any = None, exp: Any = None, **kwargs: Any) -> Any:
+        return function(*args, **{"left": base, "right": exp, **kwargs})
+
+    chosen: Callable[..., Any] = power if name == "power" else function
+    chosen.__name__ = chosen.__qualname__ = name
+    chosen.__doc__ = f"Elementwise {name}. Either operand may be a number."
+    return chosen

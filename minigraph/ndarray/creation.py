@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.base import FLOAT32, as_dtype, mx_real_t, require_type
+from minigraph.base import FLOAT32, INT64, as_dtype, mx_real_t, require_type
 from minigraph.frontend.arithmetic import Arithmetic
 from minigraph.graph.attributes import as_shape, require
 from minigraph.graph.spec import MAX_SIZE, StorageType, TensorSpec, as_storage_type
@@ -33,7 +33,7 @@ def full(
     dtype: Any = mx_real_t,
     out: NDArray | None = None,
 ) -> NDArray:
-    """An array filled with `val`."""
+    """An array filled with `val`. If `out` is given, it keeps its own device and type."""
     result = empty(shape, ctx, dtype) if out is None else out
     require(result.shape == as_shape(shape), f"out has shape {result.shape}, not {shape}")
     result[:] = val
@@ -46,14 +46,22 @@ def zeros(
     dtype: Any = None,
     stype: StorageType | None = None,
     out: NDArray | None = None,
+    *,
+    name: str | None = None,
 ) -> NDArray:
     if stype in (None, "default"):
         return full(shape, 0, ctx, dtype, out)
-    return empty(shape, ctx, dtype, stype)
+    result = empty(shape, ctx, dtype, stype)
+    return result if out is None else result.copyto(out)
 
 
 def ones(
-    shape: Any, ctx: Context | None = None, dtype: Any = None, out: NDArray | None = None
+    shape: Any,
+    ctx: Context | None = None,
+    dtype: Any = None,
+    out: NDArray | None = None,
+    *,
+    name: str | None = None,
 ) -> NDArray:
     return full(shape, 1, ctx, dtype, out)
 
@@ -92,7 +100,13 @@ def arange(
     require(repeat > 0, f"repeat must be positive, not {repeat}")
     count = (start if stop is None else stop - start) / step
     require(count * repeat <= MAX_SIZE, "the range is endless, or over the limit of 2^56 elements")
-    values = np.arange(0, start, step) if stop is None else np.arange(start, stop, step)
+    start, stop = (0, start) if stop is None else (start, stop)
+    if as_dtype(dtype or FLOAT32) == INT64 and start == int(start) and step == int(step):
+        # float64 would round these past 2^53.
+        count = max(-((int(start) - stop) // int(step)), 0)
+        values = int(start) + np.arange(int(count)) * int(step)
+    else:
+        values = np.arange(start, stop, step)
     return array(values.repeat(repeat), ctx, dtype)
 
 

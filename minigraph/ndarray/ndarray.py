@@ -30,6 +30,20 @@ def _in_place(name: str) -> Any:
     return lambda self, other: self._combine(name, self, other, out=self)
 
 
+def _equality(compare: Any) -> Any:
+    """Python answers False where a comparison declines, and that would pass for a result."""
+
+    def method(self: NDArray, other: Any) -> Any:
+        if isinstance(other, np.ndarray | list | tuple | range):
+            raise TypeError(
+                f"an NDArray cannot be compared with a {type(other).__name__}. "
+                "To fix: use asnumpy on the one, or mx.nd.array on the other."
+            )
+        return compare(self, other)
+
+    return method
+
+
 class NDArray(Arithmetic):
     """A contiguous array. Make one with `mx.nd.array`, `zeros` and the like."""
 
@@ -149,9 +163,22 @@ class NDArray(Arithmetic):
     def reshape(self, *sizes: Any, shape: Any = None, reverse: bool = False) -> NDArray:
         """A view with another shape, which may use Reshape's codes."""
         codes = parse_shape(shape if shape is not None else sizes[0] if len(sizes) == 1 else sizes)
+        if sizes and codes != parse_shape(sizes[0] if len(sizes) == 1 else sizes):
+            raise ValueError(f"reshape was given two shapes, {sizes} and {shape}")
         if not self.size:
             return self._view(np.empty(self.shape).reshape(codes).shape)
         return self._view(resolve_shape(self.shape, codes, reverse))
+
+    def broadcast_like(self, other: Any = None, *args: Any, **kwargs: Any) -> NDArray:
+        """Stretch to the shape of `other`. Unlike the operator, this also adds leading axes."""
+        other = kwargs.pop("rhs") if other is None and "rhs" in kwargs else other
+        require_type(other, NDArray, "other", "an NDArray")
+        source, missing = self, other.ndim - self.ndim
+        if missing > 0 and not args and kwargs.keys().isdisjoint(("lhs_axes", "rhs_axes")):
+            source = self.tostype("default") if self.stype != "default" else self
+            source = source._view((1,) * missing + self.shape)
+        result: NDArray = self._call("broadcast_like", source, other, *args, **kwargs)
+        return result
 
     def expand_dims(self, axis: int, inplace: bool = False) -> NDArray:
         return self._reshaped("expand_dims", inplace, axis=axis)
@@ -259,6 +286,8 @@ class NDArray(Arithmetic):
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
     __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
     __imod__ = _in_place("modulo")
+    __eq__, __ne__ = _equality(Arithmetic.__eq__), _equality(Arithmetic.__ne__)
+    __hash__ = object.__hash__
 
     @classmethod
     def _call(cls, name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -22,14 +22,20 @@ def _draw(
 
 
 def _for_each(
-    name: str, start: NDArray, width: NDArray, shape: Any, dtype: Any, out: NDArray | None
+    name: str,
+    start: NDArray,
+    width: NDArray,
+    shape: Any,
+    dtype: Any,
+    ctx: Context | None,
+    out: NDArray | None,
 ) -> Any:
     """Parameters that are arrays give `shape` draws for each of their elements."""
     sizes = as_shape(() if shape is None else shape)
     draws = _draw(name, start.shape + sizes, start.dtype, start.context, None)
     start, width = (each.reshape(each.shape + (1,) * len(sizes)) for each in (start, width))
     result = (start + width * draws).astype(dtype or start.dtype, copy=False)
-    return result if out is None else result.copyto(out)
+    return result.as_in_context(ctx or start.context) if out is None else result.copyto(out)
 
 
 def uniform(
@@ -39,10 +45,12 @@ def uniform(
     dtype: Any = None,
     ctx: Context | None = None,
     out: NDArray | None = None,
+    *,
+    name: str | None = None,
 ) -> Any:
     """Draws from [low, high)."""
     if isinstance(low, NDArray):
-        return _for_each("_random_uniform", low, high - low, shape, dtype, out)
+        return _for_each("_random_uniform", low, high - low, shape, dtype, ctx, out)
     return _draw("_random_uniform", shape, dtype, ctx, out, low=low, high=high)
 
 
@@ -53,9 +61,11 @@ def normal(
     dtype: Any = None,
     ctx: Context | None = None,
     out: NDArray | None = None,
+    *,
+    name: str | None = None,
 ) -> Any:
     if isinstance(loc, NDArray):
-        return _for_each("_random_normal", loc, scale + loc * 0, shape, dtype, out)
+        return _for_each("_random_normal", loc, scale + loc * 0, shape, dtype, ctx, out)
     return _draw("_random_normal", shape, dtype, ctx, out, loc=loc, scale=scale)
 
 
@@ -70,6 +80,8 @@ def randint(
     dtype: Any = None,
     ctx: Context | None = None,
     out: NDArray | None = None,
+    *,
+    name: str | None = None,
 ) -> Any:
     """Whole numbers from [low, high), by default as int32."""
     return _draw("_random_randint", shape, dtype, ctx, out, low=low, high=high)

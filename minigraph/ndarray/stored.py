@@ -40,7 +40,10 @@ def serialise(data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> Chun
 
 
 def load(fname: PathLike) -> Arrays:
-    """Load a list or a dict of arrays, on the CPU whatever device they were saved from."""
+    """Load a list or a dict of arrays, on the CPU whatever device they were saved from.
+
+    It also reads MXNet 2's .npz files. bool arrays load as uint8, and bfloat16 ones as float32.
+    """
     with open(os.fspath(fname), "rb") as file:
         try:
             return _read(file)

@@ -2,6 +2,7 @@
 
 from minigraph.frontend.arithmetic import binary_function
 from minigraph.frontend.functions import lookups, namespace
+from minigraph.symbol import random
 from minigraph.symbol.creation import Group, Variable, arange, full, load, ones, var, zeros
 from minigraph.symbol.symbol import API, Symbol, load_json
 
@@ -9,7 +10,6 @@ maximum = binary_function(Symbol, "maximum")
 minimum = binary_function(Symbol, "minimum")
 pow = power = binary_function(Symbol, "power")
 hypot = binary_function(Symbol, "hypot")
-random = namespace(API, "random", "_random_")
 op = namespace(API, "op")
 contrib = namespace(API, "contrib", "_contrib_")
 sparse = namespace(API, "sparse")

@@ -91,7 +91,7 @@ class Symbol(Arithmetic):
         raise NotImplementedForSymbol(self.asscalar)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return load_json, (self.tojson(),)
+        return load_json, (self.tojson(remove_amp_cast=False),)
 
     def __call__(self, *args: Symbol, name: str | None = None, **kwargs: Symbol) -> Symbol:
         """A copy of the graph with some variables replaced by other symbols."""
@@ -135,7 +135,8 @@ class Symbol(Arithmetic):
         return Symbol(inputs) if inputs else None
 
     def attr(self, key: str) -> str | None:
-        return self.list_attr().get(key)
+        attrs = self.list_attr()
+        return attrs.get(key, attrs.get(f"__{key}__"))  # an operator's notes are stored so
 
     def list_attr(self, recursive: bool = False) -> dict[str, str]:
         if recursive:
@@ -227,10 +228,12 @@ class Symbol(Arithmetic):
         return self.bind(as_context(ctx), kwargs).forward()
 
     def tojson(self, remove_amp_cast: bool = True) -> str:
-        return symbol_json.dumps(self._outputs)
+        """The graph as text, by default without its amp_cast and amp_multicast nodes."""
+        outputs = symbol_json.without_amp_casts(self._outputs) if remove_amp_cast else self._outputs
+        return symbol_json.dumps(outputs)
 
     def save(self, fname: PathLike, remove_amp_cast: bool = True) -> None:
-        write_files({fname: [self.tojson().encode()]})
+        write_files({fname: [self.tojson(remove_amp_cast).encode()]})
 
     def debug_str(self) -> str:
         lines = [f"Symbol outputs: {', '.join(self.list_outputs())}"]
@@ -241,22 +244,15 @@ class Symbol(Arithmetic):
         return "\n".join(lines) + "\n"
 
     def to_networkx(self) -> networkx.MultiDiGraph:
-        """The graph, with its nodes numbered as in `tojson`.
+        """The graph, with its nodes numbered as in `tojson(remove_amp_cast=False)`.
 
         A node has `name`, `op` ("null" for a variable) and `attrs`. An edge has `output` and
         `input`, the positions at its two ends. The graph's `outputs` are (node, position) pairs.
+        In a file such as GraphML, `attrs` and `outputs` become JSON text.
         """
-        import networkx
+        from minigraph.symbol.export import to_networkx
 
-        numbers = {node: number for number, node in enumerate(ancestors(self._outputs))}
-        graph = networkx.MultiDiGraph(
-            outputs=[(numbers[e.node], e.position) for e in self._outputs]
-        )
-        for node, number in numbers.items():
-            graph.add_node(number, name=node.name, op=node.op.name, attrs=dict(node.attrs))
-            for position, entry in enumerate(node.inputs):
-                graph.add_edge(numbers[entry.node], number, output=entry.position, input=position)
-        return graph
+        return to_networkx(self._outputs)
 
     @classmethod
     def _call(cls, name: str, /, *args: Any, **kwargs: Any) -> Any:

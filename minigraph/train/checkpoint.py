@@ -43,7 +43,7 @@ def save_checkpoint(
     remove_amp_cast: bool = True,
 ) -> None:
     """Write both files. If either cannot be written, neither of the old ones is touched."""
-    write_files(checkpoint_files(prefix, epoch, symbol, arg_params, aux_params))
+    write_files(checkpoint_files(prefix, epoch, symbol, arg_params, aux_params, remove_amp_cast))
 
 
 def checkpoint_files(
@@ -52,13 +52,14 @@ def checkpoint_files(
     symbol: Symbol | None,
     arg_params: Mapping[str, NDArray],
     aux_params: Mapping[str, NDArray],
+    remove_amp_cast: bool = True,
 ) -> dict[PathLike, Chunks]:
     require_type(symbol, Symbol | None, "symbol", "a Symbol or None")
     files: dict[PathLike, Chunks] = {
         params_path(prefix, epoch): serialise_params(arg_params, aux_params)
     }
     if symbol is not None:
-        files[symbol_path(prefix)] = [symbol.tojson().encode()]
+        files[symbol_path(prefix)] = [symbol.tojson(remove_amp_cast).encode()]
     return files
 
 

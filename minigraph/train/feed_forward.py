@@ -60,7 +60,8 @@ class FeedForward:
         number = self.num_epoch if epoch is None else epoch
         if number is None:
             raise ValueError("save needs an epoch")
-        save_checkpoint(prefix, number, self.symbol, self.arg_params, self.aux_params or {})
+        states = self.aux_params or {}
+        save_checkpoint(prefix, number, self.symbol, self.arg_params, states, remove_amp_cast)
 
     def predict(
         self, X: Any, num_batch: int | None = None, return_data: bool = False, reset: bool = True

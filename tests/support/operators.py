@@ -70,6 +70,13 @@ ROWS = {
     "Reshape": [row(shape=(0, -3, -1))],
     "slice_axis": [row(axis=2, begin=1, end=-1)],
     "Cast": [row(dtype="float64")],
+    "amp_cast": [row(dtype="float32")],
+    "amp_multicast": [row((3, 4), (2,), num_outputs=2)],
+    "Pooling_v1": [
+        row(IMAGE, pool_type=kind, kernel=(3, 3), stride=(2, 2), pad=(1, 1), **more)
+        for kind in ("max", "avg")
+        for more in ({"pooling_convention": "full"}, {"layout": "NHWC"})
+    ],
     "cast_storage": [row(stype="default")],
     "clip": [row(a_min=-0.5, a_max=0.75)],
     "add_n": [row((3, 4), (3, 4), (3, 4))],

@@ -98,7 +98,7 @@ class Module(BaseModule):
         remove_amp_cast: bool = True,
     ) -> None:
         """Write all the files or, if any cannot be written, none."""
-        files = checkpoint_files(prefix, epoch, self._symbol, *self.get_params())
+        files = checkpoint_files(prefix, epoch, self._symbol, *self.get_params(), remove_amp_cast)
         if save_optimizer_states:
             self._require("optimizer_initialized")
             files[_states_path(prefix, epoch)] = [self._updater.get_states()]
