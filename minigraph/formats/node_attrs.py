@@ -21,7 +21,7 @@ from minigraph.graph.op import Op
 # MXNet 0.8 wrote no version. The other two are the first that need no such upgrade.
 UNVERSIONED, _SAVES_INITIALIZERS, _NEGATIVE_AXES = 800, 904, 905
 # MXNet checks no keys on these, or did not before 1.7, so any note may be saved on them plainly.
-_UNCHECKED = re.compile(r"_\w+_scalar|smooth_l1|make_loss")
+_UNCHECKED = re.compile(r"_\w+_scalar|smooth_l1|make_loss|\w+RegressionOutput")
 # Parameters that minigraph's operator takes over from its base, and MXNet's lacks.
 _INHERITED = {
     "_contrib_SyncBatchNorm": ("axis", "cudnn_off", "min_calib_range", "max_calib_range"),

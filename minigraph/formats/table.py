@@ -5,7 +5,6 @@ This module chooses the lines that are samples, and `numpy.loadtxt` parses them 
 
 from __future__ import annotations
 
-import collections
 import csv
 import io
 import itertools
@@ -41,8 +40,7 @@ Line = tuple[int, str]
 def read_table(file: BinaryIO, width: int, dtype: DType = FLOAT64) -> Array:
     """Commas, semicolons, tabs or spaces part the numbers. Titles and comments are skipped."""
     with _as_text(file) as text:
-        last = "".join(collections.deque(filter(_CONTENT.match, text), maxlen=1))
-        delimiter = next((mark for mark in ";\t," if mark in last), " ")
+        delimiter = _delimiter(text)
         text.seek(0)
         lines = _samples(text, delimiter, width)
         lines = lines if delimiter == "," else _with_decimal_points(lines, delimiter)
@@ -67,11 +65,19 @@ def _as_text(file: BinaryIO) -> io.TextIOWrapper:
     return io.TextIOWrapper(file, encoding, "replace")
 
 
+def _delimiter(text: io.TextIOWrapper) -> str:
+    """The last line tells, since the first may be a title."""
+    last = ""
+    while lines := text.readlines(io.DEFAULT_BUFFER_SIZE):
+        last = next(filter(_CONTENT.match, reversed(lines)), last)
+    return next((mark for mark in ";\t," if mark in last), " ")
+
+
 def _samples(text: Iterable[str], delimiter: str, width: int) -> Iterator[Line]:
     """The lines from the first sample on, without comments and trailing delimiters."""
     trailing, started, empty, warned = f" \t\n{delimiter}", False, 0, False
     for number, line in enumerate(text, 1):
-        if not _CONTENT.match(line):
+        if line[0] not in "0123456789-" and not _CONTENT.match(line):  # the first test is quicker
             if not empty and delimiter != " " and delimiter in line and line[0] != "#":
                 empty = number
             continue

@@ -48,6 +48,6 @@ def sparse_value(shape: Shape, data: Array, indices: Array, indptr: Array | None
     except MXNetError:
         if data.shape[:1] != indices.shape or indices.ndim != 1:
             raise
-    ends = [] if indptr is None else indptr.ravel()
+    ends = np.zeros(0, INT64) if indptr is None else indptr.ravel()
     order = np.lexsort((indices, np.searchsorted(ends, np.arange(len(indices)), "right")))
     return value._replace(data=data[order], indices=indices[order]).checked()

@@ -104,7 +104,7 @@ def arange(
     if as_dtype(dtype or FLOAT32) == INT64 and start == int(start) and step == int(step):
         # float64 would round these past 2^53.
         count = max(-((int(start) - stop) // int(step)), 0)
-        values = int(start) + np.arange(int(count)) * int(step)
+        values: Any = int(start) + np.arange(int(count)) * int(step)
     else:
         values = np.arange(start, stop, step)
     return array(values.repeat(repeat), ctx, dtype)

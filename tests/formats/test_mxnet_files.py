@@ -69,6 +69,7 @@ def load_npz(save=np.savez, **arrays):
         ("Flatten", {}, 1, 1),
         ("elemwise_add", {}, 2, 2),
         ("make_loss", {}, 1, 1),
+        ("LinearRegressionOutput", {}, 2, 1),
         ("_mul_scalar", {"scalar": "3"}, 1, 3),
         ("smooth_l1", {"scalar": "1"}, 1, 0.5),
     ],
