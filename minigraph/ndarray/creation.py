@@ -42,7 +42,7 @@ def full(
     dtype: Any = mx_real_t,
     out: NDArray | None = None,
 ) -> NDArray:
-    """An array filled with `val`."""
+    """An array filled with `val`. If `out` is given, it keeps its own device and type."""
     result = empty(shape, ctx, dtype) if out is None else out
     require(result.shape == as_shape(shape), f"out has shape {result.shape}, not {shape}")
     result[:] = val
@@ -55,14 +55,22 @@ def zeros(
     dtype: Any = None,
     stype: StorageType | None = None,
     out: NDArray | None = None,
+    *,
+    name: str | None = None,
 ) -> NDArray:
     if stype in (None, "default"):
         return full(shape, 0, ctx, dtype, out)
-    return empty(shape, ctx, dtype, stype)
+    result = empty(shape, ctx, dtype, stype)
+    return result if out is None else result.copyto(out)
 
 
 def ones(
-    shape: Any, ctx: Context | None = None, dtype: Any = None, out: NDArray | None = None
+    shape: Any,
+    ctx: Context | None = None,
+    dtype: Any = None,
+    out: NDArray | None = None,
+    *,
+    name: str | None = None,
 ) -> NDArray:
     return full(shape, 1, ctx, dtype, out)
 

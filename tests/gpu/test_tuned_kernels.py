@@ -339,7 +339,7 @@ def misaligned_cases():
     yield "copy", side_by_side([partial(S.reverse, axis=0)]), [(9, 8)]
 
 
-@pytest.mark.parametrize("case", misaligned_cases(), ids=lambda case: case[0])
+@pytest.mark.parametrize("case", [*misaligned_cases()], ids=lambda case: case[0])
 def test_a_misaligned_array_changes_no_bit(case):
     _, net, shapes = case
     values = values_for(net, shapes, normal)
