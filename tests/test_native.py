@@ -12,6 +12,7 @@ from support import python
 import minigraph as mx
 from minigraph.codegen.render import HEADERS
 from minigraph.native.compiler import KERNELS, Compiler
+from minigraph.native.constants import DEFINES
 
 RELU = """import minigraph as mx
 print(mx.nd.relu(mx.nd.array([-1, 2])).asnumpy(), (mx.nd.ones(1) * 3).asscalar())"""
@@ -74,6 +75,7 @@ def test_kernels_compile_without_warnings_here_and_for_arm(compiler, path, tmp_p
             "-Wall",
             "-Wextra",
             f"-I{HEADERS}",
+            *DEFINES,
             *macros,
             *direction,
             "-c",

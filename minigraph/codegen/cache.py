@@ -33,7 +33,7 @@ def digest_files(*folders: Path) -> str:
 
 @functools.cache
 def directory() -> Path:
-    """The user's cache folder, or one that lasts as long as the process if that is unfit."""
+    """The user's cache folder, or one that lasts as long as the process if that is unsafe."""
     try:
         path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "minigraph"
         return _prepared(path.resolve())
@@ -43,7 +43,7 @@ def directory() -> Path:
 
 
 def _prepared(path: Path) -> Path:
-    """Make the folder if need be, and see that nobody else can put code in it."""
+    """Create the folder if it is missing, and check that nobody else can put code in it."""
     for folder in (*reversed(path.parents), path):
         if not folder.exists():
             folder.mkdir(mode=0o700, exist_ok=True)
@@ -103,7 +103,7 @@ def store(keys: Iterable[str], binary: bytes) -> Path:
 
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Each file appears whole, and after those before it, whoever else is writing the same."""
+    """Write each file atomically and in order, since other processes may write the same ones."""
     for name, content in files.items():
         descriptor, part = tempfile.mkstemp(".part", dir=folder)
         try:
@@ -133,7 +133,7 @@ def _is_safe_parent(path: Path) -> bool:
 
 
 def _is_own_group(number: int) -> bool:
-    """Many systems give each user a group of one, and then make folders that it may write to."""
+    """Whether it is the user's private group. Systems with those make folders group-writable."""
     import grp
     import pwd
 

@@ -15,13 +15,16 @@ from minigraph.codegen import cache
 from minigraph.codegen.render import HEADERS
 from minigraph.codegen.structures import layout_checks
 
+# Starting the compiler and reading the headers costs more than a small formula does, so formulas
+# are compiled together. A limit on their number lets a large graph use several cores.
 _FORMULAS_PER_UNIT = 24
 
 
 class Kernel(NamedTuple):
     """The function `entry` of some source.
 
-    Sources that `share` may be compiled together, and must write their function's name as ENTRY.
+    Sources with `share` set may be compiled as one file, so they write their function's name as
+    ENTRY, which is replaced by a unique one.
     """
 
     source: str
@@ -34,9 +37,9 @@ class Kernel(NamedTuple):
         defines = [f"-D{macro}={value}" for macro, value in macros.items()]
         return cls(f'#include "{name}"\n', entry, (*flags, *defines))
 
-    def taking(self, structure: Any) -> Kernel:
-        """The same kernel, which compiles only if its arguments are laid out as `structure` is."""
-        return self._replace(source=self.source + layout_checks(structure))
+    def taking(self, *structures: Any) -> Kernel:
+        """The same kernel, which compiles only if C lays out these structures as Python does."""
+        return self._replace(source=self.source + "".join(map(layout_checks, structures)))
 
 
 class Loader:
@@ -97,7 +100,7 @@ class Loader:
                 result = subprocess.run(command, capture_output=True, text=True, errors="replace")
                 if result.returncode == 0 and binary.exists():
                     return binary.read_bytes()
-                if result.returncode < 0:  # it was killed, which other flags would not mend
+                if result.returncode < 0:  # it was killed, which other flags would not fix
                     break
         complaint = " ".join(result.stderr.split())[:600] or f"exit status {result.returncode}"
         raise MXNetError(f"the compiler {self.command[0]} failed: {complaint}")

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import array
 import ctypes
 import functools
+import itertools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from minigraph.base import MXNetError
-from minigraph.codegen.loader import Kernel
 from minigraph.families.copy import Copy
 from minigraph.families.fused import ColumnSums
 from minigraph.families.gather import Gather, Scatter
@@ -19,7 +18,9 @@ from minigraph.families.reduce import Reduce
 from minigraph.families.window import Window
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Req
+from minigraph.native.arguments import Place, TableRow
 from minigraph.native.compiler import Compiler
+from minigraph.native.constants import CHUNK_BITS
 from minigraph.native.convolution import (
     Depthwise,
     Direct,
@@ -28,7 +29,7 @@ from minigraph.native.convolution import (
     direct_launches,
     winograd_launches,
 )
-from minigraph.native.launch import Launch, runtime_function
+from minigraph.native.launch import Launch, c_array, runtime_function
 from minigraph.native.lowering import lower_contraction
 from minigraph.native.maps import copy_launches, gather_launches, map_launches, reduce_launches
 from minigraph.native.passes.concat import write_into_joins
@@ -38,20 +39,24 @@ from minigraph.native.rows import column_sums_launches
 from minigraph.native.weight_gradient import Parts, weight_launches
 from minigraph.native.windows import window_launches
 from minigraph.passes.column_sums import fuse_column_sums
-from minigraph.runtime.backend import NUMPY, Backend, Code, Frame, Pass, Runner, Step
+from minigraph.runtime.backend import NUMPY, Backend, Code, Frame, Operand, Pass, Runner, Step
 from minigraph.runtime.options import BindOptions
 
-_PORTION_FLOPS = 1 << 32  # for each thread: about a twentieth of a second
-_FEW_CHUNKS, _MOST_CHUNKS = 2, 1 << 26  # the second as in runtime.c
+# A long launch runs in portions, and Ctrl-C is seen between them. This much work for each thread
+# takes about a twentieth of a second.
+_PORTION_FLOPS = 1 << 32
+_FLOPS_PER_BYTE = 8  # the arithmetic that takes as long as writing a byte to memory
+_MOST_CHUNKS = (1 << CHUNK_BITS) - 1  # in a portion
+_NOWHERE = Place(slot=-1)
 
-_LAUNCHES: dict[type[Op], Callable[[Any, Step], Iterator[Launch]]] = {
+_Launches = Mapping[type[Op], Callable[[Any, Step], Iterator[Launch]]]
+_LAUNCHES: _Launches = {
     Map: map_launches,
     Copy: copy_launches,
     Gather: gather_launches,
     Scatter: gather_launches,
     Reduce: reduce_launches,
     ColumnSums: column_sums_launches,
-    Window: window_launches,
     Direct: direct_launches,
     Winograd: winograd_launches,
     Depthwise: depthwise_launches,
@@ -59,20 +64,20 @@ _LAUNCHES: dict[type[Op], Callable[[Any, Step], Iterator[Launch]]] = {
 }
 
 
-def _launches(step: Step) -> Iterator[Launch]:
-    kinds = (kind for kind in type(step.node.op).__mro__ if kind in _LAUNCHES)
-    if (kind := next(kinds, None)) and not step.is_sparse:
-        yield from _LAUNCHES[kind](step.node.op, step)
+def _chunks_per_portion(step: Step, launch: Launch, threads: int) -> int:
+    if launch.chunks <= threads:
+        return launch.chunks
+    specs = [operand.spec for operand in step.inputs]
+    work = step.node.op.flops(specs, step.node.specs)
+    work += _FLOPS_PER_BYTE * step.outputs[0].spec.nbytes
+    each = max(launch.chunks * _PORTION_FLOPS // work, 1) * threads
+    return min(each, launch.chunks, _MOST_CHUNKS)
 
 
-def _portions(step: Step, chunks: int) -> list[tuple[int, int]]:
-    """The first chunk and the count of each part of a long launch. Ctrl-C is seen between two."""
-    each = chunks
-    if chunks > _FEW_CHUNKS:
-        specs = [operand.spec for operand in step.inputs]
-        work = step.node.op.flops(specs, step.node.specs) + 8 * step.outputs[0].spec.nbytes
-        each = min(max(chunks * _PORTION_FLOPS // work, 1) * count_threads(), _MOST_CHUNKS)
-    return [(first, min(each, chunks - first)) for first in range(0, chunks, each or 1)]
+def _place(operand: Operand | None) -> Any:
+    if operand is None or operand.req is Req.NULL:
+        return _NOWHERE
+    return Place(slot=operand.slot, offset=operand.offset)
 
 
 class NativeBackend(Backend):
@@ -80,13 +85,15 @@ class NativeBackend(Backend):
 
     def __init__(self) -> None:
         self.compiler = Compiler()
-        names = "run_launches", "vector_registers", "vector_bytes"
+        names = "run_launches", "most_vectors", "vector_bytes"
         run, *facts = self.compiler.load([runtime_function(name) for name in names]).values()
         pointer, number = ctypes.c_void_p, ctypes.c_int64
         self.run_launches = ctypes.CFUNCTYPE(number, pointer, number, number, pointer, number)(run)
-        registers, vector_bytes = (ctypes.CFUNCTYPE(number)(fact)() for fact in facts)
-        self.processor = Processor(registers, vector_bytes, *cache_sizes())
-        # A few values of a slice, and the weights that stream past, share the last cache.
+        most_vectors, vector_bytes = (ctypes.CFUNCTYPE(number)(fact)() for fact in facts)
+        self.processor = Processor(most_vectors, vector_bytes, *cache_sizes())
+        windows = functools.partial(window_launches, processor=self.processor)
+        self._launches: _Launches = {**_LAUNCHES, Window: windows}
+        # The last cache must hold a few tensors of a slice at once, and a layer's weights too.
         self.slice_bytes = min(self.processor.last_cache // 4, self.slice_bytes)
 
     def lower(self, node: Node, options: BindOptions) -> Sequence[Entry] | None:
@@ -106,46 +113,57 @@ class NativeBackend(Backend):
     def count_threads(self) -> int:
         return count_threads()
 
+    def launches_for(self, step: Step) -> list[Launch]:
+        """A step's launches. It has none if it runs in NumPy."""
+        op = step.node.op
+        kind = next((kind for kind in type(op).__mro__ if kind in self._launches), None)
+        if kind is None or step.is_sparse:
+            return []
+        return [launch for launch in self._launches[kind](op, step) if launch.chunks]
+
 
 class _NativeCode(Code):
     def __init__(self, steps: Sequence[Step], backend: NativeBackend) -> None:
         super().__init__(steps)
         self._run = backend.run_launches
-        each_step = [[*_launches(step)] for step in steps]
-        launches = [launch for each in each_step for launch in each]
-        kernels = [x for each in launches for x in (each.kernel, *each.args) if type(x) is Kernel]
-        addresses = backend.compiler.load(kernels)
-        # The table points into `_fields`, which has each launch's arguments and then its operands.
-        self._fields, self._table = array.array("q"), array.array("q")
-        for launch in launches:
-            self._fields.extend([addresses[x] if isinstance(x, Kernel) else x for x in launch.args])
-            for operand in launch.operands:
-                self._fields.extend(
-                    operand[:2] if operand and operand.req is not Req.NULL else (-1, 0)
-                )
-        args, self._starts, rows = self._fields.buffer_info()[0], [0], 0
-        for step, each in zip(steps, each_step, strict=True):
-            for launch in each:
-                operands = args + 8 * len(launch.args)
-                for first, count in _portions(step, launch.chunks):
-                    self._table.extend([addresses[launch.kernel], args, first, count])
-                    self._table.extend([launch.scratch_bytes, len(launch.operands), operands])
-                    rows += 1
-                args = operands + 16 * len(launch.operands)
-            self._starts.append(rows)
+        each_step = [backend.launches_for(step) for step in steps]
+        listed = [(step, x) for step, each in zip(steps, each_step, strict=True) for x in each]
+        kernels = [x.kernel for _, launch in listed for x in (launch, *launch.callees)]
+        addresses, threads = backend.compiler.load(kernels), count_threads()
+        rows = []
+        self._kept: list[object] = []  # what the table points to
+        for step, launch in listed:
+            for holder, field, kernel in launch.callees:
+                setattr(holder, field, addresses[kernel])
+            places = c_array(Place, [*map(_place, launch.operands)])
+            self._kept += [launch.args, places]
+            row = TableRow(
+                kernel=addresses[launch.kernel],
+                args=ctypes.addressof(launch.args),
+                places=ctypes.addressof(places),
+                operand_count=len(places),
+                chunks=launch.chunks,
+                chunks_per_portion=_chunks_per_portion(step, launch, threads),
+                scratch_bytes=launch.scratch_bytes,
+            )
+            rows.append(row)
+        self._table = c_array(TableRow, rows)
+        # The numbers of rows and of chunks that come before each step.
+        self._rows = [0, *itertools.accumulate(map(len, each_step))]
+        self._chunks = [0, *itertools.accumulate(sum(x.chunks for x in each) for each in each_step)]
 
     def has_kernel(self, index: int) -> bool:
-        return self._starts[index + 1] > self._starts[index]
+        return self._rows[index + 1] > self._rows[index]
 
     def launcher(self, span: range) -> Runner:
-        table = self._table.buffer_info()[0]
-        first, end = self._starts[span.start], self._starts[span.stop]
+        first = ctypes.addressof(self._table) + self._rows[span.start] * ctypes.sizeof(TableRow)
+        total = self._chunks[span.stop] - self._chunks[span.start]
 
         def launch(frame: Frame) -> None:
-            at = first
-            while at < end:  # C returns now and then, so that Ctrl-C is seen
-                at = self._run(table, at, end, frame.addresses, frame.threads)
-                if at < 0:
+            done = 0
+            while done < total:  # C returns now and then, so that Ctrl-C is seen
+                done = self._run(first, done, total, frame.addresses, frame.threads)
+                if done < 0:
                     raise MXNetError("there is no memory left for a kernel's scratch space")
 
         return launch

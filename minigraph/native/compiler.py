@@ -12,13 +12,15 @@ from pathlib import Path
 
 from minigraph.base import MXNetError
 from minigraph.codegen.loader import Loader
+from minigraph.native.constants import DEFINES
 
 KERNELS = Path(__file__).with_name("kernels")
 
 _FLAGS = (
     *("-std=gnu11", "-O3", "-shared", "-fPIC", "-pthread"),
     *("-ffp-contract=off", "-fno-strict-aliasing"),
-    *("-fno-trapping-math", "-fno-math-errno"),  # or selects and sqrt do not vectorise
+    *("-fno-trapping-math", "-fno-math-errno"),  # without these, selects and sqrt stay scalar
+    *DEFINES,
 )
 # The first of these that the compiler takes is used.
 _TARGETS = (("-march=native", "-mprefer-vector-width=512"), ("-mcpu=native",), ())

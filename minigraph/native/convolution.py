@@ -1,43 +1,97 @@
-"""Native convolutions, and how each is cut into chunks. No cut changes a bit of the result."""
+"""Native convolutions, and how each is divided into chunks. The division never changes a result."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from minigraph.base import DType
+import numpy as np
+
+from minigraph.base import Array, DType
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type
+from minigraph.codegen.structures import ConvolveArgs, three_axes
 from minigraph.families.contraction import Contraction
 from minigraph.families.fused import FusedContraction
-from minigraph.families.sweep import Sweep, as_three_axes, count_taps, output_sizes
+from minigraph.families.sweep import Sweep, as_three_axes, count_taps, kernel_sizes, output_sizes
 from minigraph.graph.spec import divide_up
-from minigraph.native.launch import CHUNK_ELEMENTS, Launch, even_runs, odd_pitch, scratch_for
-from minigraph.native.processor import TILE_ROWS, Processor, count_threads
-from minigraph.native.rows import epilogue_of
+from minigraph.native.arguments import (
+    DepthwiseArgs,
+    DepthwiseWeightArgs,
+    DirectArgs,
+    PlaneSpace,
+    TapSpace,
+    WeightArgs,
+    WinogradArgs,
+    WinogradWeightArgs,
+)
+from minigraph.native.constants import TILE_ROWS, WINOGRAD_OUTPUTS
+from minigraph.native.launch import (
+    CHUNK_ELEMENTS,
+    POINTER_BYTES,
+    Callee,
+    Launch,
+    Scratch,
+    even_runs,
+    odd_pitch,
+)
+from minigraph.native.processor import Processor, count_threads
+from minigraph.native.rows import epilogue_of, row_formula
 from minigraph.runtime.backend import Step
 
-POINTS = 36  # as in winograd.h
-_LEAST_MULTIPLIES = 1 << 17  # in a chunk, to dwarf the cost of claiming it
-_MOST_TILES, _MOST_FILTERS = 24, 256  # in a direct chunk: more saves nothing, and shares out worse
-_LEAST_TILES = 48  # in a chunk of Winograd's, to dwarf the cost of transforming the weights
-_FEW_CHANNELS = 16  # below this, a tap is too short a run for the inner loop
+_SIDE = WINOGRAD_OUTPUTS + 2  # of the square of inputs that a tile of a 3x3 convolution reads
+_POINTS = _SIDE * _SIDE
 
-# Kernels that an image's size chooses between are compiled together.
-_UNITS = (
-    ["multiply"],
-    ["convolve", "winograd"],
-    ["convolve_weight", "winograd_weight"],
-    ["depthwise"],
-)
-_FILES = {entry: unit for unit in _UNITS for entry in unit} | {"depthwise_weight": ["depthwise"]}
+# A convolution with fewer multiplications takes microseconds, and gains nothing from threads.
+_LEAST_SHARED_MULTIPLIES = 1 << 18
+# The most register tiles and filters in a direct chunk. Larger chunks reuse their operands hardly
+# any better, and balance worse between threads.
+_MOST_TILES, _MOST_FILTERS = 24, 256
+# Each chunk of Winograd's transforms its weights again, so it may take this many tiles even if they
+# overflow the cache.
+_LEAST_TILES = 48
+_FEW_CHANNELS = 16  # with fewer, one tap is too short a run for the inner loop
+_DEPTHWISE_UNIT = 4  # pixels; the depthwise kernel is fastest on multiples of this
+
+# Estimates for `_chunk_shape`, of what a chunk spends on its operands. Reading the weights costs as
+# much as so many more tiles would, and reading the data as much as so many more filters. Winograd's
+# figures are higher because it also transforms both.
+_DIRECT_WEIGHT_TILES, _DIRECT_DATA_FILTERS = 1, 16
+_WINOGRAD_WEIGHT_TILES, _WINOGRAD_DATA_FILTERS = 6, 32
+# The expected wait for a thread that was delayed, as a share of one chunk's time. It favours small
+# chunks, which the other threads can steal.
+_STRAGGLER_CHUNKS = 0.25
+
+# The files that are compiled together, and the structures that they take. An image's size chooses
+# between the direct kernel and Winograd's, and a new size must not need the compiler.
+_FORWARD = ("convolve.c", "winograd.c"), (DirectArgs, WinogradArgs)
+_WEIGHT = ("convolve_weight.c", "winograd_weight.c"), (WeightArgs, WinogradWeightArgs)
+_DEPTHWISE = ("depthwise.c",), (DepthwiseArgs, DepthwiseWeightArgs)
+_UNITS: dict[str, tuple[tuple[str, ...], tuple[Any, ...]]] = {
+    "multiply": (("multiply.c",), ()),
+    "convolve": _FORWARD,
+    "winograd": _FORWARD,
+    "convolve_weight": _WEIGHT,
+    "winograd_weight": _WEIGHT,
+    "depthwise": _DEPTHWISE,
+    "depthwise_weight": _DEPTHWISE,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Native(FusedContraction):
     vectors: int  # in a block of filters
     processor: Processor
+
+    def plain_weights(self, weights: Array) -> Array:
+        """Undo the packing (groups, blocks, *kernel, channels, filters of a block)."""
+        groups, _, *kernel, channels, _ = weights.shape
+        filters = self.epilogue.shape[-1]
+        padded = np.moveaxis(weights, (-1, -2), (2, 3)).reshape(groups, -1, channels, *kernel)
+        return padded[:, : filters // groups].reshape(filters, channels, *kernel)
 
 
 class Direct(_Native):
@@ -51,45 +105,77 @@ class Winograd(_Native):
 class Depthwise(_Native):
     """One filter for each channel."""
 
+    def plain_weights(self, weights: Array) -> Array:
+        """Undo the packing (taps, channels)."""
+        return weights.T.reshape(self.groups, 1, *kernel_sizes(self.sweep))
 
+
+@functools.cache
 def contraction_kernel(entry: str, dtype: DType) -> Kernel:
-    source = "".join(f'#include "{name}.c"\n' for name in _FILES[entry])
-    # Contraction is safe here: every result goes through the same instructions.
+    files, structures = _UNITS[entry]
+    source = "".join(f'#include "{name}"\n' for name in files)
+    # The compiler may fuse multiply-adds here, since every result takes the same instructions.
     flags = ["-ffp-contract=fast", f"-DITEM={c_type(dtype)}"]
-    # -O3 would copy each of the tiles for a step of one, which gains nothing.
-    return Kernel(source, entry, (*flags, "-O2") if entry == "multiply" else (*flags,))
+    if entry == "multiply":
+        flags.append("-O2")  # -O3 would compile each tile again for a step of one, for no gain
+    return Kernel(source, entry, tuple(flags)).taking(*structures)
+
+
+def multiply_for(args: Any, dtype: DType) -> Callee:
+    return Callee(args, "multiply", contraction_kernel("multiply", dtype))
 
 
 def count_tiles(sweep: Sweep) -> int:
-    """Winograd's, in one image."""
-    return math.prod(divide_up(size, 4) for size in output_sizes(sweep))
+    """The number of Winograd's tiles in one image."""
+    return math.prod(divide_up(size, WINOGRAD_OUTPUTS) for size in output_sizes(sweep))
 
 
-def geometry(
-    op: Contraction, pixels: int, channels: int, filters: int, vectors: int, each: int
-) -> list[int | Kernel]:
-    """The fields of ConvolveArgs. The channels and filters are one group's."""
-    axes = [number for axis in as_three_axes(op.sweep) for number in axis]
-    return [*axes, pixels, op.groups, channels, channels * op.groups, filters, vectors, each]
+def geometry(op: Contraction, *, channels: int, **sizes: int) -> Any:
+    """The `ConvolveArgs` with these fields. The channels and filters are those of one group."""
+    return ConvolveArgs(
+        **three_axes(op.sweep),
+        groups=op.groups,
+        channels=channels,
+        pixel_stride=channels * op.groups,
+        **sizes,
+    )
 
 
 def taps_per_pointer(op: Contraction, channels: int) -> int:
-    """A row of taps is one run of memory, but needs a copy where it crosses the padding."""
+    """With few channels, one pointer serves a whole row of taps, which is contiguous in memory.
+
+    The price is a copy of each row that crosses the padding.
+    """
     width = as_three_axes(op.sweep)[2]
     return width.kernel if op.groups == width.dilation == 1 and channels < _FEW_CHANNELS else 1
 
 
-def taps_scratch(op: Contraction, run: int, pixels: int, channel_bytes: int) -> list[int]:
-    """What `new_taps` takes."""
-    taps = count_taps(op.sweep)
-    return [
-        8 * taps // run * pixels,
-        run * channel_bytes,
-        (run > 1) * taps * pixels * channel_bytes,
-    ]
+def reserve_taps(
+    scratch: Scratch, op: Contraction, run: int, pixels: int, channels: int, item_bytes: int
+) -> Any:
+    """Room for the pointers of so many pixels, each to `run` taps of so many channels."""
+    pointers, depth = count_taps(op.sweep) // run * pixels, run * channels
+    reads_padding = any(
+        a.pad > 0 or (a.outputs - 1) * a.stride + (a.kernel - 1) * a.dilation - a.pad >= a.size
+        for a in op.sweep
+    )
+    zeros = depth if reads_padding else 0
+    return TapSpace(
+        run=run,
+        reads_at=scratch.reserve(pointers * POINTER_BYTES),
+        zeros_at=scratch.reserve(zeros * item_bytes),
+        zeros=zeros,
+        edges_at=scratch.reserve(pointers * zeros * item_bytes if run > 1 else 0),
+    )
 
 
-def _share_out(
+def reserve_planes(scratch: Scratch, tiles: int, tile_pitch: int, item_bytes: int) -> Any:
+    """Room for so many transformed tiles at each of Winograd's points."""
+    planes = scratch.matrix(_POINTS, tiles * tile_pitch, item_bytes)
+    return PlaneSpace(at=planes.at, point_pitch=planes.pitch, tile_pitch=tile_pitch)
+
+
+def _chunk_shape(
     rows: int,
     most_rows: int,
     blocks: int,
@@ -97,20 +183,20 @@ def _share_out(
     others: int,
     costs: tuple[float, float],
 ) -> tuple[int, int]:
-    """The rows and the blocks in a chunk, such that the last thread is done soonest.
+    """The rows, and the blocks of filters, in a chunk that let the last thread finish soonest.
 
-    A chunk costs its rows times its blocks, as if there were `costs` more of each: that is the
-    work of reading its weights, and of reading its data.
+    A chunk's time is modelled as (rows + costs[0]) * (blocks + costs[1]), where the two costs stand
+    for reading its weights and its data. The whole division is repeated `others` times.
     """
     threads = count_threads()
 
     def duration(choice: tuple[int, int]) -> float:
         chunks = divide_up(rows, choice[0]) * divide_up(blocks, choice[1]) * others
-        # A thread may be held up, and then smaller chunks let the others take over.
-        turns = divide_up(chunks, threads) + 0.25 * (threads > 1)
+        turns = divide_up(chunks, threads) + _STRAGGLER_CHUNKS * (threads > 1)
         return turns * (choice[0] + costs[0]) * (choice[1] + costs[1])
 
     def runs(count: int, most: int) -> list[int]:
+        """Lengths to try: those of a few more parts than needed, and of enough for all threads."""
         fewest = divide_up(count, most)
         more = [
             *range(fewest, fewest + 4),
@@ -126,54 +212,83 @@ def _share_out(
 def direct_launches(op: Direct, step: Step) -> Iterator[Launch]:
     _, blocks, *_, channels, width = step.inputs[1].spec.shape
     dtype, (*leading, filters) = step.inputs[0].spec.dtype, op.epilogue.shape
-    pixels, patch = math.prod(leading), count_taps(op.sweep) * channels
-    run = taps_per_pointer(op, channels)
-    steps = op.processor.first_cache // (width * dtype.itemsize)
-    # A panel's worth of each pixel, and its sums, stay in the second-level cache.
+    pixels, patch, item = math.prod(leading), count_taps(op.sweep) * channels, dtype.itemsize
+    steps = op.processor.first_cache // (width * item)  # a panel of weights fills that cache
+    # The data that one panel multiplies, and the chunk's sums, take half the second-level cache.
     most_blocks = max(_MOST_FILTERS // width, 1)
-    row_bytes = (min(patch, steps) + min(blocks, most_blocks) * width) * dtype.itemsize
+    row_bytes = (min(patch, steps) + min(blocks, most_blocks) * width) * item
     most_tiles = min(op.processor.second_cache // 2 // row_bytes // TILE_ROWS + 1, _MOST_TILES)
-    tiles, each = _share_out(
-        divide_up(pixels, TILE_ROWS), most_tiles, blocks, most_blocks, op.groups, (1, 16 / width)
-    )
-    if pixels * patch * filters < 2 * _LEAST_MULTIPLIES:
-        tiles, each = min(divide_up(pixels, TILE_ROWS), most_tiles), min(blocks, most_blocks)
-    rows = tiles * TILE_ROWS
+    all_tiles = divide_up(pixels, TILE_ROWS)
+    if pixels * patch * filters < _LEAST_SHARED_MULTIPLIES:
+        tiles, each = min(all_tiles, most_tiles), min(blocks, most_blocks)
+    else:
+        costs = _DIRECT_WEIGHT_TILES, _DIRECT_DATA_FILTERS / width
+        tiles, each = _chunk_shape(all_tiles, most_tiles, blocks, most_blocks, op.groups, costs)
+    rows, scratch = tiles * TILE_ROWS, Scratch()
     epilogue, operands = epilogue_of(op, step)
-    args = geometry(op, pixels, channels, filters // op.groups, op.vectors, rows)
-    args += [contraction_kernel("multiply", dtype), run, each, steps, *epilogue]
-    scratch = scratch_for(
-        rows * odd_pitch(each * width * dtype.itemsize),
-        *taps_scratch(op, run, rows, channels * dtype.itemsize),
+    args = DirectArgs(
+        shape=geometry(
+            op,
+            pixels=pixels,
+            channels=channels,
+            filters=filters // op.groups,
+            vectors=op.vectors,
+            pixels_per_chunk=rows,
+        ),
+        blocks_per_chunk=each,
+        panel_steps=steps,
+        sums=scratch.matrix(rows, each * width, item),
+        taps=reserve_taps(scratch, op, taps_per_pointer(op, channels), rows, channels, item),
+        epilogue=epilogue,
     )
     chunks = divide_up(pixels, rows) * op.groups * divide_up(blocks, each)
-    yield Launch(contraction_kernel("convolve", dtype), args, operands, chunks, scratch)
+    callees = multiply_for(args, dtype), row_formula(args.epilogue, op.epilogue)
+    yield Launch(
+        contraction_kernel("convolve", dtype), args, operands, chunks, scratch.size, callees
+    )
 
 
 def winograd_launches(op: Winograd, step: Step) -> Iterator[Launch]:
     _, blocks, *_, channels, width = step.inputs[1].spec.shape
     dtype, filters = step.inputs[0].spec.dtype, op.epilogue.shape[-1]
     count, item = op.epilogue.shape[0] * count_tiles(op.sweep), dtype.itemsize
-    # The second-level cache holds the transformed data and sums, and a row of points of weights.
-    steps = divide_up(op.processor.second_cache // 6, 6 * width * item)
-    most = op.processor.second_cache // (POINTS * (channels + width) * item)
-    tiles, each = _share_out(count, max(most, _LEAST_TILES), blocks, blocks, 1, (6, 32 / width))
+    # The weights are transformed a row of points at a time, into panels that take a sixth of the
+    # second-level cache. They must leave most of it to the transformed data and sums.
+    depth = even_runs(channels, divide_up(op.processor.second_cache // 6, _SIDE * width * item))
+    most = max(op.processor.second_cache // (_POINTS * (channels + width) * item), _LEAST_TILES)
+    costs = _WINOGRAD_WEIGHT_TILES, _WINOGRAD_DATA_FILTERS / width
+    tiles, each = _chunk_shape(count, most, blocks, blocks, 1, costs)
     epilogue, operands = epilogue_of(op, step)
-    args = geometry(op, count, channels, filters, op.vectors, tiles)
-    args += [contraction_kernel("multiply", dtype), each, steps, *epilogue]
-    scratch = scratch_for(
-        POINTS * odd_pitch(tiles * odd_pitch(channels * item)),
-        POINTS * odd_pitch(tiles * width * item),
-        6 * odd_pitch(steps * width * item),
-        *(tiles * 16 * width * item, tiles * 8, channels * item),
+    scratch = Scratch()
+    args = WinogradArgs(
+        shape=geometry(
+            op,
+            pixels=count,
+            channels=channels,
+            filters=filters,
+            vectors=op.vectors,
+            pixels_per_chunk=tiles,
+        ),
+        blocks_per_chunk=each,
+        panel_depth=depth,
+        data=reserve_planes(scratch, tiles, odd_pitch(channels, item), item),
+        sums=reserve_planes(scratch, tiles, width, item),
+        panels=scratch.matrix(_SIDE, depth * width, item),
+        staged_at=scratch.reserve(tiles * WINOGRAD_OUTPUTS**2 * width * item),
+        rows_at=scratch.reserve(tiles * POINTER_BYTES),
+        zeros_at=scratch.reserve(channels * item),
+        epilogue=epilogue,
     )
     chunks = divide_up(count, tiles) * divide_up(blocks, each)
-    yield Launch(contraction_kernel("winograd", dtype), args, operands, chunks, scratch)
+    callees = multiply_for(args, dtype), row_formula(args.epilogue, op.epilogue)
+    yield Launch(
+        contraction_kernel("winograd", dtype), args, operands, chunks, scratch.size, callees
+    )
 
 
 def depthwise_batch(row_bytes: int, processor: Processor) -> int:
-    """The pixels whose sums fill a quarter of the first-level cache."""
-    return 4 * divide_up(processor.first_cache // 4, 4 * row_bytes)
+    """The pixels whose sums fill a quarter of the first-level cache. The data needs the rest."""
+    return _DEPTHWISE_UNIT * divide_up(processor.first_cache // 4, _DEPTHWISE_UNIT * row_bytes)
 
 
 def depthwise_launches(op: Depthwise, step: Step) -> Iterator[Launch]:
@@ -182,7 +297,16 @@ def depthwise_launches(op: Depthwise, step: Step) -> Iterator[Launch]:
     batch = depthwise_batch(row_bytes, op.processor)
     each = even_runs(pixels, divide_up(CHUNK_ELEMENTS // 2, op.groups), batch)
     epilogue, operands = epilogue_of(op, step)
-    args = [*geometry(op, pixels, 1, 1, 1, each), batch, *epilogue]
-    scratch = scratch_for(batch * row_bytes, *taps_scratch(op, 1, batch, row_bytes))
-    kernel = contraction_kernel("depthwise", dtype)
-    yield Launch(kernel, args, operands, divide_up(pixels, each), scratch)
+    scratch = Scratch()
+    args = DepthwiseArgs(
+        shape=geometry(op, pixels=pixels, channels=1, filters=1, pixels_per_chunk=each),
+        batch=batch,
+        sums_at=scratch.reserve(batch * row_bytes),
+        taps=reserve_taps(scratch, op, 1, batch, op.groups, dtype.itemsize),
+        epilogue=epilogue,
+    )
+    kernel, formula = (
+        contraction_kernel("depthwise", dtype),
+        row_formula(args.epilogue, op.epilogue),
+    )
+    yield Launch(kernel, args, operands, divide_up(pixels, each), scratch.size, [formula])

@@ -1,4 +1,4 @@
-"""Which native kernel works out a contraction, and how its weights are packed for that."""
+"""Which native kernel computes a contraction, and how its weights are packed for that."""
 
 from __future__ import annotations
 
@@ -40,21 +40,23 @@ def lower_contraction(
         return op.as_convolution(node.inputs)
     if isinstance(op, Convolve):
         kind = _choose_kernel(op, node.inputs[1].spec, processor, options)
-        return [_packed_and_finished(kind, op, node, processor)]
+        return [_packed_and_fused(kind, op, node, processor)]
     if isinstance(op, ConvolveWeight):
         (weight,) = node.specs
         kind = _choose_kernel(op, weight, processor, options)
         if kind is Winograd and any(n % processor.lanes(weight.dtype) for n in weight.shape[:2]):
-            kind = Direct  # the other takes only whole vectors
+            kind = Direct  # Winograd's kernel takes only whole vectors
         parts = _PARTS[kind].planned(op, node.inputs[1].shape[0], weight, processor)
         return [sum_to(apply(parts, *node.inputs), weight.shape, weight.dtype)]
     return None
 
 
 def _suits_one_convolution(op: ConvolveData, weight: TensorSpec, processor: Processor) -> bool:
-    """A few channels, as in an image, fill the lanes only if all the phases share them.
+    """Whether to compute all the phases of the stride as the filters of one convolution.
 
-    The zeros in its weights can spread a NaN, so it is kept for where there is much to gain.
+    An image's few channels would leave most lanes of a vector idle in a convolution for each phase.
+    But the joined weights are padded with zeros, which can spread a NaN, so this is done only where
+    it gains much.
     """
     filters, channels, *_ = weight.shape
     return (
@@ -87,7 +89,7 @@ def _winograd_pays(sweep: Sweep, channels: int) -> bool:
     return is_large and channels >= _MANY_CHANNELS
 
 
-def _packed_and_finished(kind: _Kind, op: Convolve, node: Node, processor: Processor) -> Entry:
+def _packed_and_fused(kind: _Kind, op: Convolve, node: Node, processor: Processor) -> Entry:
     data, weight, *bias = node.inputs
     shape, dtype, _ = node.specs[0]
     sums, offsets = placeholders(2)
@@ -108,7 +110,7 @@ def _packed_and_finished(kind: _Kind, op: Convolve, node: Node, processor: Proce
 
 
 def _in_blocks(weight: Entry, op: Convolve, width: int) -> Entry:
-    """As (groups, blocks, *taps, channels, width)."""
+    """Pack weights as (groups, blocks, *kernel, channels, width), padded with zero filters."""
     filters, channels, *kernel = weight.shape
     weight, source = read_through(weight, (op.groups, filters // op.groups, channels, *kernel))
     source = source.permuted((0, *range(3, len(source.shape)), 2, 1))

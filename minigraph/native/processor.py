@@ -1,4 +1,4 @@
-"""What tiles and chunks are chosen from: the registers, the caches and the cores."""
+"""The facts that decide the sizes of tiles and chunks: the registers, caches and cores."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from typing import NamedTuple
 from minigraph.base import DType, MXNetError
 from minigraph.graph.spec import divide_up
 
-TILE_ROWS = 6  # as in tile.h
+# The bytes in each level, for systems that do not report them.
 _USUAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 16 << 20}
 
 
 class Processor(NamedTuple):
     """Sizes are in bytes. The first two caches are each core's own."""
 
-    registers: int
+    most_vectors: int  # across a register tile, or in a group that pooling works on together
     vector_bytes: int
     first_cache: int
     second_cache: int
@@ -28,9 +28,9 @@ class Processor(NamedTuple):
         return self.vector_bytes // dtype.itemsize
 
     def tile_vectors(self, columns: int, dtype: DType) -> int:
-        """How wide a register tile is: as wide as may be, but even, so that none is narrow."""
+        """The vectors across each register tile, when the fewest tiles share `columns` evenly."""
         needed = divide_up(columns, self.lanes(dtype))
-        return divide_up(needed, divide_up(needed, self.registers // 8))
+        return divide_up(needed, divide_up(needed, self.most_vectors))
 
 
 def cache_sizes() -> list[int]:

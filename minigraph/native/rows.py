@@ -4,30 +4,38 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-import numpy as np
-
+from minigraph.base import FLOAT64
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type, input_types, output_types
 from minigraph.families.fused import FACTORS, ColumnSums, FusedContraction
 from minigraph.families.map import Map
 from minigraph.graph.op import Req
 from minigraph.graph.spec import divide_up
+from minigraph.native.arguments import Rows, SumsArgs
+from minigraph.native.constants import TILE_COLUMNS
 from minigraph.native.formulas import row_kernel
-from minigraph.native.launch import Launch, even_runs, scratch_for
+from minigraph.native.launch import Callee, Launch, Scratch, c_constants, even_runs
 from minigraph.runtime.backend import Operand, Step
 
-_MAX_OPERANDS = 16  # as in rows.h
 _STAGED_ITEMS = 2048  # of each sum's terms, which should stay in the first-level cache
-_MOST_COLUMNS = 256
+_COLUMN_UNIT = 16  # so that a chunk's columns are whole vectors of any width
 
 
-def _row_args(op: Map, pitches: Sequence[int]) -> list[int | Kernel]:
+def _row_args(op: Map, pitches: Sequence[int]) -> Any:
     sizes = [dtype.itemsize for dtype in (*input_types(op.formula), *output_types(op.formula))]
-    spare = [0] * (_MAX_OPERANDS - len(sizes))
-    assert len(pitches) == len(sizes) <= _MAX_OPERANDS
-    constants = np.frombuffer(op.constants, np.int64).tolist()
-    return [row_kernel(op.formula), len(sizes), *sizes, *spare, *pitches, *spare, *constants]
+    assert len(pitches) == len(sizes)
+    return Rows(
+        constants=c_constants(op.constants),
+        count=len(sizes),
+        item_bytes=tuple(sizes),
+        pitches=tuple(pitches),
+    )
+
+
+def row_formula(rows: Any, op: Map) -> Callee:
+    return Callee(rows, "formula", row_kernel(op.formula))
 
 
 def _pitch(operand: Operand) -> int:
@@ -35,8 +43,8 @@ def _pitch(operand: Operand) -> int:
     return 0 if operand.spec.size == columns else columns
 
 
-def epilogue_of(op: FusedContraction, step: Step) -> tuple[list[int | Kernel], list[Operand]]:
-    """The arguments that end a convolution's own, and all its operands."""
+def epilogue_of(op: FusedContraction, step: Step) -> tuple[Any, list[Operand]]:
+    """The `Rows` that describe a convolution's epilogue, and all the operands of its launch."""
     inputs, outputs = list(step.inputs), list(step.outputs)
     if op.destination:
         assert not op.destination.in_place or outputs[0].req is Req.INPLACE
@@ -50,13 +58,20 @@ def epilogue_of(op: FusedContraction, step: Step) -> tuple[list[int | Kernel], l
 def column_sums_launches(op: ColumnSums, step: Step) -> Iterator[Launch]:
     rows, columns = math.prod(op.map.shape[:-1]), op.map.shape[-1]
     dtype, operands = step.outputs[-1].spec.dtype, [*step.inputs, *step.outputs]
-    each = even_runs(columns, _MOST_COLUMNS, 16)
+    each = even_runs(columns, TILE_COLUMNS, _COLUMN_UNIT)
     batch = divide_up(_STAGED_ITEMS, each)
-    args = [rows, columns, op.reduction.span, each, batch, op.summed]
-    yield Launch(
-        Kernel.from_file("column_sums.c", "column_sums", ITEM=c_type(dtype)),
-        [*args, *_row_args(op.map, [*map(_pitch, operands)])],
-        operands,
-        divide_up(rows, op.reduction.span) * divide_up(columns, each),
-        scratch_for(8 * op.summed * each, *[dtype.itemsize * batch * each] * op.summed),
+    scratch = Scratch()
+    args = SumsArgs(
+        rows=rows,
+        columns=columns,
+        span=op.reduction.span,
+        columns_per_chunk=each,
+        batch=batch,
+        summed=op.summed,
+        totals_at=scratch.reserve(op.summed * each * FLOAT64.itemsize),
+        terms=scratch.matrix(op.summed, batch * each, dtype.itemsize),
+        map=_row_args(op.map, [*map(_pitch, operands)]),
     )
+    kernel = Kernel.from_file("column_sums.c", "column_sums", ITEM=c_type(dtype)).taking(SumsArgs)
+    chunks = divide_up(rows, op.reduction.span) * divide_up(columns, each)
+    yield Launch(kernel, args, operands, chunks, scratch.size, [row_formula(args.map, op.map)])

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Iterator
+from typing import Any
 
+from minigraph.base import DType
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type
+from minigraph.codegen.structures import i64, three_axes
 from minigraph.families.sweep import Sweep, as_three_axes, count_taps, input_sizes, output_sizes
 from minigraph.families.window import Unpool, Window
+from minigraph.graph.formula import working_type
 from minigraph.graph.op import Req
 from minigraph.graph.spec import divide_up
-from minigraph.native.launch import Launch, share_out, worth_streaming
+from minigraph.native.arguments import WINDOW_TAPS, WindowArgs, WindowPlanes
+from minigraph.native.constants import CACHE_LINE, Store
+from minigraph.native.launch import Launch, Scratch, even_runs, tiles_in_chunks, worth_streaming
+from minigraph.native.processor import Processor
 from minigraph.runtime.backend import Step
 
-_TAP_BYTES = 24  # at least sizeof(Tap)
-_STORES = ("write", "add", "stream")  # Store in lanes.h
-_LANES = 16  # at least LANES
-_GROUP = 4  # at least GROUP
+# The channels-first kernel stages the padding, and a plane for each phase of the strides, so it
+# takes neither larger than this.
 _MOST_PLANAR = 32
 _STAGED_ELEMENTS = 4096  # of a channels-first tile, which should stay in the first-level cache
-_ROW_ELEMENTS = 1 << 14  # of a channels-last tile
+_LEAST_PLANE_ELEMENTS = 256  # a smaller plane would be mostly its border and slack
+_LEAST_PLANE_ROWS = 4  # so that neighbouring windows share the rows that are staged
+_ROW_ELEMENTS = 1 << 14  # of a channels-last tile, so that threads can share one long row
 
 
-def window_launches(op: Window, step: Step) -> Iterator[Launch]:
+def window_launches(op: Window, step: Step, processor: Processor) -> Iterator[Launch]:
     backward = isinstance(op, Unpool)
     source, target = step.inputs[0], step.outputs[0]
     winners = [*step.inputs[1:], *step.outputs[1:], None][0]
@@ -31,28 +39,42 @@ def window_launches(op: Window, step: Step) -> Iterator[Launch]:
     # A stride that is never taken would only make the tiles larger.
     sweep = as_three_axes([a._replace(stride=1) if a.outputs == 1 else a for a in op.sweep])
     strides = math.prod(axis.stride for axis in sweep)
-    scratch = (
-        (count_taps(sweep) // sweep[2].kernel + 1)
-        * (sweep[2].kernel + sweep[2].stride)
-        * _TAP_BYTES
+    work = working_type(source.spec.dtype)
+    tap, scratch = WINDOW_TAPS[work.itemsize], Scratch()
+    args = WindowArgs(
+        **three_axes(sweep),
+        inner=inner,
+        count_padding=op.count_padding,
+        source_size=source.spec.size,
     )
     planar = inner == 1 and _suits_planes(sweep)
-    if not planar:
+    if planar:
+        depth, height, width = _planar_grid(sweep, backward)
+        rows, columns = args.tile_rows, args.tile_columns = _planar_tile(sweep, height, width)
+        elements = rows * columns * strides
+        _reserve_planes(args, scratch, backward, work, processor)
+    else:
         depth, height, width = input_sizes(sweep) if backward else output_sizes(sweep)
         rows, columns = 1, min(width, divide_up(_ROW_ELEMENTS, inner))
+        args.tile_rows, args.tile_columns = rows, columns
         elements = columns * inner * (1 if backward else strides)
-    else:
-        depth, height, width = _planar_grid(sweep, backward)
-        rows, columns, staged = _planar_tile(sweep, height, width)
-        elements, scratch = rows * columns * strides, scratch + staged
-    tiles = outer * depth * divide_up(height, rows) * divide_up(width, columns)
-    each, chunks = share_out(tiles, elements)
-    # Rows must start at the starts of cache lines: pixels, or whole rows of one channel.
+    listed = count_taps(sweep)
+    if backward and not planar:  # it keeps a list of taps for each phase of the stride
+        deep, high, wide = sweep
+        args.taps_per_phase = deep.kernel * high.kernel * divide_up(wide.kernel, wide.stride)
+        args.counts_at = scratch.reserve(wide.stride * ctypes.sizeof(i64))
+        listed = wide.stride * args.taps_per_phase
+    args.taps_at = scratch.reserve(listed * ctypes.sizeof(tap))
+    args.tiles = tiles = outer * depth * divide_up(height, rows) * divide_up(width, columns)
+    args.tiles_per_chunk, chunks = tiles_in_chunks(tiles, elements)
+    # Streaming needs each row to be whole cache lines. A row is a pixel's channels or, in
+    # channels-first data, the whole width of an image.
     row = sweep[2].size * (columns == width) if planar else inner
-    streams = (
-        backward and worth_streaming(target) and row and row * target.spec.dtype.itemsize % 64 == 0
-    )
-    store = _STORES.index("stream" if streams else "add" if target.req is Req.ADD else "write")
+    is_whole_lines = row and row * target.spec.dtype.itemsize % CACHE_LINE == 0
+    if backward and worth_streaming(target) and is_whole_lines:
+        args.store = Store.STREAM
+    else:
+        args.store = Store.ADD if target.req is Req.ADD else Store.WRITE
     kernel = Kernel.from_file(
         "window_first.c" if planar else "window_last.c",
         "window",
@@ -61,21 +83,17 @@ def window_launches(op: Window, step: Step) -> Iterator[Launch]:
         WINNER=c_type(op.winner_type),
         KIND=f"POOL_{op.kind.upper()}",
         STRIDE=sweep[2].stride,
-    )
-    args = [number for axis in sweep for number in axis]
-    args += [inner, op.count_padding, store, source.spec.size]
-    args += [tiles, each, rows, columns]
-    yield Launch(kernel, args, [source, target, winners], chunks, scratch)
+    ).taking(WindowArgs, tap)
+    yield Launch(kernel, args, [source, target, winners], chunks, scratch.size)
 
 
 def _suits_planes(sweep: Sweep) -> bool:
-    """window_first.c stores the padding, and a plane for each phase of the strides. The other
-    kernel takes any layout, and visits only what is there."""
+    """Whether window_first.c suits. window_last.c takes any window in either layout."""
     return all(axis.stride <= _MOST_PLANAR and axis.pad <= _MOST_PLANAR for axis in sweep)
 
 
 def _planar_grid(sweep: Sweep, backward: bool) -> tuple[int, ...]:
-    """What window_first.c cuts into tiles: outputs, or strides of the input."""
+    """The sizes that window_first.c tiles: outputs forward, and strides of the input backward."""
     if not backward:
         return output_sizes(sweep)
     deep, high, wide = sweep
@@ -86,14 +104,38 @@ def _planar_grid(sweep: Sweep, backward: bool) -> tuple[int, ...]:
     )
 
 
-def _planar_tile(sweep: Sweep, height: int, width: int) -> tuple[int, int, int]:
-    """The rows and columns of a tile, and a bound on the bytes of its planes."""
+def _planar_tile(sweep: Sweep, height: int, width: int) -> tuple[int, int]:
+    """The rows and columns of a tile."""
     deep, high, wide = sweep
-    phases = deep.kernel * high.stride * wide.stride
-    room = max(_STAGED_ELEMENTS // phases, 4 * _GROUP * _LANES)
-    extra_rows, extra_columns = (high.kernel - 1) // high.stride, wide.kernel // wide.stride + 2
-    columns = divide_up(width, divide_up(width, room // min(height, 4)))
-    pitch = columns + extra_columns
-    rows = divide_up(height, divide_up(height, max(room // pitch, extra_rows, 1)))
-    plane = (rows + extra_rows) * (pitch + _LANES) + extra_columns + (_GROUP + 2) * _LANES
-    return rows, columns, 8 * plane * (phases + 2 * deep.kernel + 3)
+    room = max(_STAGED_ELEMENTS // (deep.kernel * high.stride * wide.stride), _LEAST_PLANE_ELEMENTS)
+    columns = even_runs(width, room // min(height, _LEAST_PLANE_ROWS))
+    # A plane has a border for the windows at its edges, and a tile is at least as high as that.
+    border_rows, border_columns = (high.kernel - 1) // high.stride, wide.kernel // wide.stride + 2
+    return even_runs(height, max(room // (columns + border_columns), border_rows)), columns
+
+
+def _reserve_planes(
+    args: Any, scratch: Scratch, backward: bool, work: DType, processor: Processor
+) -> None:
+    """Lay out the scratch space of window_first.c, for the tile that `args` describes."""
+    deep, high, wide, lanes = args.depth, args.height, args.width, processor.lanes(work)
+    extra_rows, extra_columns = ((axis.kernel - 1) // axis.stride for axis in (high, wide))
+    if backward:
+        args.first_output = divide_up(wide.pad + 1 - wide.kernel, wide.stride)
+        extra_columns = divide_up(wide.pad, wide.stride) - args.first_output
+    columns = args.tile_columns + extra_columns
+    # Short rows are packed, so that a vector spans several. Longer ones start on a whole vector.
+    pitch = columns if columns < lanes else divide_up(columns, lanes) * lanes
+    used = (args.tile_rows + extra_rows) * pitch + extra_columns
+    # The last group of vectors, and a packed row's last vector, may reach past what is used.
+    size = (divide_up(used, lanes) + processor.most_vectors + 1) * lanes
+    args.planes = WindowPlanes(
+        extra_rows=extra_rows, extra_columns=extra_columns, pitch=pitch, size=size
+    )
+    # The side that is read has planes for each depth of the window.
+    output_depths, input_depths = (deep.kernel, 1) if backward else (1, deep.kernel)
+    plane_bytes = size * work.itemsize
+    args.winners_at = scratch.reserve(output_depths * plane_bytes)
+    args.per_column_at = scratch.reserve(0 if backward else plane_bytes)
+    args.outputs_at = scratch.reserve(output_depths * plane_bytes)
+    args.phases_at = scratch.reserve(input_depths * high.stride * wide.stride * plane_bytes)

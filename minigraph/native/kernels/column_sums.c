@@ -7,24 +7,30 @@
 #include "rows.h"
 
 typedef struct {
-    i64 rows, columns, span, columns_per_chunk, batch, summed; /* the last `summed` operands */
-    Rows formula;
+    i64 rows, columns;
+    i64 span, columns_per_chunk; /* the rows and the columns of a chunk */
+    i64 batch;                   /* the rows that the formula runs on at a time */
+    i64 summed;                  /* how many operands, at the end, are sums */
+    i64 totals_at;
+    Matrix terms; /* a row holds one sum's terms for a batch */
+    Rows map;
 } SumsArgs;
 
 void column_sums(const void *block, void *const *operands, i64 chunk, void *scratch) {
     const SumsArgs *args = block;
-    const Rows *formula = &args->formula;
+    const Rows *formula = &args->map;
     const Span columns = take_span(&chunk, args->columns, args->columns_per_chunk);
     const i64 span = chunk, stored = formula->count - args->summed;
     const Span rows = take_span(&chunk, args->rows, args->span);
-    f64 *totals = carve(&scratch, args->summed * columns.count, sizeof(f64));
+    f64 *totals = piece(scratch, args->totals_at);
+    ITEM *terms = piece(scratch, args->terms.at);
     memset(totals, 0, args->summed * columns.count * sizeof(f64));
 
     void *starts[MAX_ROW_OPERANDS];
     i64 pitches[MAX_ROW_OPERANDS];
     for (i64 n = 0; n < formula->count; n++) {
         pitches[n] = n < stored ? formula->pitches[n] : columns.count;
-        if (n >= stored) starts[n] = carve(&scratch, args->batch * columns.count, sizeof(ITEM));
+        if (n >= stored) starts[n] = terms + (n - stored) * args->terms.pitch;
     }
     for (i64 done = 0; done < rows.count; done += args->batch) {
         const Box box = {rows.first + done, least(args->batch, rows.count - done), columns.first,

@@ -1,15 +1,20 @@
 /* Channels-last convolution, and dense layers.
  *
- * A chunk is a run of pixels by a run of blocks of filters. Its sums gather in scratch, and leave
- * through the epilogue. Weights are packed as [group][block][tap][channel][filter], and padded with
- * zeros to whole blocks. They are taken a panel at a time, which stays in the first-level cache.
+ * A chunk is a run of pixels by a run of blocks of filters. Its sums accumulate in scratch, and
+ * the epilogue writes them out. Weights are packed as [group][block][tap][channel][filter], and
+ * padded with zeros to whole blocks. They are taken a panel at a time, which stays in the
+ * first-level cache.
  */
 #include "rows.h"
 #include "taps.h"
 
 typedef struct {
     ConvolveArgs shape;
-    i64 multiply, run, blocks_per_chunk, panel_steps;
+    Multiply *multiply;
+    i64 blocks_per_chunk;
+    i64 panel_steps; /* the most rows of weights in a panel */
+    Matrix sums;     /* [pixel][filter] */
+    TapSpace taps;
     Rows epilogue;
 } DirectArgs;
 
@@ -24,9 +29,9 @@ void convolve(const void *arguments, void *const *operands, i64 chunk, void *scr
     const i64 pixels = least(args->pixels_per_chunk, args->pixels - first);
     const i64 filters = least(each * width, args->filters - first_block * width);
 
-    const i64 pitch = odd_pitch(each * width);
-    ITEM *sums = carve(&scratch, pixels * pitch, sizeof(ITEM));
-    const Taps taps = new_taps(args, direct->run, pixels, args->channels, &scratch);
+    const i64 pitch = direct->sums.pitch;
+    ITEM *sums = piece(scratch, direct->sums.at);
+    const Taps taps = new_taps(args, &direct->taps, args->channels, scratch);
     point(&taps, (const ITEM *)operands[0] + group * args->channels, first, pixels);
 
     const i64 block_size = taps.count * taps.depth * width;
@@ -50,9 +55,9 @@ void convolve(const void *arguments, void *const *operands, i64 chunk, void *scr
                 product.sums = sums + filter;
                 product.ahead.start =
                     filter + width < filters ? product.panel + block_size : panels + size;
-                ((Multiply *)(intptr_t)direct->multiply)(&product);
+                direct->multiply(&product);
             }
         }
     const Box box = {first, pixels, group * args->filters + first_block * width, filters};
-    finish(&direct->epilogue, sums, pitch, operands + 2, box);
+    run_epilogue(&direct->epilogue, sums, pitch, operands + 2, box);
 }

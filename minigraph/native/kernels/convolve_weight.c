@@ -3,13 +3,18 @@
  *
  * A chunk sums one part of the pixels, for a run of filters and a run of channels. The result is
  * (parts, filters, channels, taps), and the parts are summed later. Both factors are copied to
- * scratch a batch of pixels at a time, since their own pitches would crowd the cache's sets.
+ * scratch a batch of pixels at a time, since their own pitches would cause cache conflicts.
  */
 #include "taps.h"
 
 typedef struct {
     ConvolveArgs shape;
-    i64 multiply, run, channels_per_chunk, filters_per_chunk, batch;
+    Multiply *multiply;
+    i64 channels_per_chunk, filters_per_chunk, batch;
+    Matrix totals, patches; /* [filter][item] and [pixel][item], with the same pitch */
+    Matrix heads;           /* [pixel][filter] */
+    i64 rows_at;            /* a pointer for each filter */
+    TapSpace taps;
 } WeightArgs;
 
 /* From [tap][channel] to [channel][tap]. */
@@ -19,7 +24,7 @@ static void store_filter(ITEM *to, const ITEM *from, i64 channels, i64 taps) {
         for (i64 c = 0; c < channels; c++) to[c * taps + tap] = from[tap * channels + c];
 }
 
-/* Fetch a row of the next batch for each step of a product, spread over `turns` products. */
+/* Prefetch a row of the next batch for each step of a product, spread over `turns` products. */
 INLINE Ahead rows_ahead(const Product *product, const ITEM *start, i64 length, i64 pitch, i64 turn,
                         i64 turns) {
     const i64 rows = divide_up(product->depth, turns);
@@ -43,12 +48,11 @@ void convolve_weight(const void *arguments, void *const *operands, i64 chunk, vo
 
     const i64 data_pitch = args->width.stride * args->pixel_stride;
     const i64 patch = count_taps(args) * c.count, width = args->vectors * LANES;
-    const i64 pitch = odd_pitch(patch), head_pitch = odd_pitch(f.count);
-    ITEM *totals = carve(&scratch, f.count * pitch, sizeof(ITEM));
-    ITEM *patches = carve(&scratch, own->batch * pitch, sizeof(ITEM));
-    ITEM *heads = carve(&scratch, own->batch * head_pitch, sizeof(ITEM));
-    const ITEM **rows = carve(&scratch, f.count, sizeof *rows);
-    const Taps taps = new_taps(args, own->run, own->batch, c.count, &scratch);
+    const i64 pitch = own->patches.pitch, head_pitch = own->heads.pitch;
+    ITEM *totals = piece(scratch, own->totals.at), *patches = piece(scratch, own->patches.at);
+    ITEM *heads = piece(scratch, own->heads.at);
+    const ITEM **rows = piece(scratch, own->rows_at);
+    const Taps taps = new_taps(args, &own->taps, c.count, scratch);
     for (i64 r = 0; r < f.count; r++) rows[r] = heads + r;
     for (i64 p = 0; patch % LANES && p < own->batch; p++)
         store(patches + p * pitch + patch / LANES * LANES, (Vector){0});
@@ -78,7 +82,7 @@ void convolve_weight(const void *arguments, void *const *operands, i64 chunk, vo
                 n < half
                     ? rows_ahead(&product, next_head, f.count, all_filters, n, half)
                     : rows_ahead(&product, next_data, c.count, data_pitch, n - half, panels - half);
-            ((Multiply *)(intptr_t)own->multiply)(&product);
+            own->multiply(&product);
         }
     }
 

@@ -1,6 +1,6 @@
 /* Convolution with one filter for each channel, and its weights' gradient. The lanes are channels,
  * which a tile across filters could not use. Weights are packed as [tap][channel]. There are at
- * least LANES channels, so the last vector can move back to fit.
+ * least LANES channels, so the last vector can overlap the one before.
  */
 #include "rows.h"
 #include "taps.h"
@@ -10,8 +10,17 @@ enum { PIXELS = 4, VECTORS = 2 }; /* enough sums at once to hide the latency of 
 typedef struct {
     ConvolveArgs shape;
     i64 batch; /* pixels that are in scratch at once */
+    i64 sums_at;
+    TapSpace taps;
     Rows epilogue;
 } DepthwiseArgs;
+
+typedef struct {
+    ConvolveArgs shape;
+    i64 batch;     /* pixels that are summed in registers */
+    Matrix totals; /* [tap][channel] */
+    TapSpace taps;
+} DepthwiseWeightArgs;
 
 INLINE void filter(const Taps *taps, i64 pixels, i64 first, i64 c, const ITEM *weights, ITEM *sums,
                    const int rows, const int vectors) {
@@ -43,8 +52,8 @@ void depthwise(const void *arguments, void *const *operands, i64 chunk, void *sc
     const DepthwiseArgs *own = arguments;
     const ConvolveArgs *args = &own->shape;
     const Span pixels = take_span(&chunk, args->pixels, args->pixels_per_chunk);
-    ITEM *sums = carve(&scratch, own->batch * args->groups, sizeof(ITEM));
-    const Taps taps = new_taps(args, 1, own->batch, args->groups, &scratch);
+    ITEM *sums = piece(scratch, own->sums_at);
+    const Taps taps = new_taps(args, &own->taps, args->groups, scratch);
 
     for (i64 done = 0; done < pixels.count; done += own->batch) {
         const i64 first = pixels.first + done, count = least(own->batch, pixels.count - done);
@@ -53,8 +62,8 @@ void depthwise(const void *arguments, void *const *operands, i64 chunk, void *sc
         for (; p + PIXELS <= count; p += PIXELS)
             filter_pixels(&taps, count, p, operands[1], sums, PIXELS);
         for (; p < count; p++) filter_pixels(&taps, count, p, operands[1], sums, 1);
-        finish(&own->epilogue, sums, args->groups, operands + 2,
-               (Box){first, count, 0, args->groups});
+        run_epilogue(&own->epilogue, sums, args->groups, operands + 2,
+                     (Box){first, count, 0, args->groups});
     }
 }
 
@@ -87,13 +96,13 @@ INLINE void correlate_taps(const Taps *taps, i64 pixels, i64 c, const ITEM *head
 
 /* The operands are the data, the output's gradient, and the result: (parts, channels, taps). */
 void depthwise_weight(const void *arguments, void *const *operands, i64 chunk, void *scratch) {
-    const DepthwiseArgs *own = arguments;
+    const DepthwiseWeightArgs *own = arguments;
     const ConvolveArgs *args = &own->shape;
-    const i64 channels = args->groups, size = count_taps(args), pitch = odd_pitch(channels);
+    const i64 channels = args->groups, size = count_taps(args), pitch = own->totals.pitch;
     ITEM *result = (ITEM *)operands[2] + chunk * channels * size;
     const Span pixels = take_span(&chunk, args->pixels, args->pixels_per_chunk);
-    ITEM *totals = carve(&scratch, size * pitch, sizeof(ITEM));
-    const Taps taps = new_taps(args, 1, own->batch, channels, &scratch);
+    ITEM *totals = piece(scratch, own->totals.at);
+    const Taps taps = new_taps(args, &own->taps, channels, scratch);
     memset(totals, 0, size * pitch * sizeof(ITEM));
 
     for (i64 done = 0; done < pixels.count; done += own->batch) {
@@ -105,7 +114,7 @@ void depthwise_weight(const void *arguments, void *const *operands, i64 chunk, v
             correlate_taps(&taps, count, c, head, totals, pitch, VECTORS);
         for (; c < channels; c += LANES) correlate_taps(&taps, count, c, head, totals, pitch, 1);
     }
-    /* A last vector that moved back has its totals where it would have been. */
+    /* The totals of an overlapping last vector lie after those of the whole vectors. */
     const i64 whole = channels / LANES * LANES, moved = whole + LANES - channels;
     for (i64 c = 0; c < channels; c++)
         for (i64 tap = 0; tap < size; tap++)

@@ -1,8 +1,6 @@
 /* Taking rows of (outer, count, inner) by number, and adding them back. Define ITEM. */
 #include "kernel.h"
 
-enum { COLUMNS = 256 };
-
 typedef struct {
     i64 count, taken, inner, tiles, tiles_per_chunk;
 } GatherArgs;
@@ -34,8 +32,8 @@ void scatter(const void *block, void *const *operands, i64 chunk, void *scratch)
 
     for (i64 tile = begin; tile < least(begin + args.tiles_per_chunk, args.tiles); tile++) {
         i64 outer = tile;
-        const i64 first = take_digit(&outer, divide_up(args.inner, COLUMNS)) * COLUMNS;
-        const i64 columns = least(COLUMNS, args.inner - first);
+        const i64 first = take_digit(&outer, divide_up(args.inner, TILE_COLUMNS)) * TILE_COLUMNS;
+        const i64 columns = least(TILE_COLUMNS, args.inner - first);
         const ITEM *from = (const ITEM *)operands[0] + outer * args.taken * args.inner + first;
         ITEM *result = (ITEM *)operands[2] + outer * args.count * args.inner + first;
         for (i64 row = 0; row < args.count; row++)

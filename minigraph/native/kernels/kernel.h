@@ -1,14 +1,17 @@
 /* What every CPU kernel looks like.
  *
- * A launch is cut into chunks by its shapes alone. Chunks write disjoint memory and may run in any
- * order on any thread, so results do not depend on the number of threads.
+ * A launch is divided into chunks. Chunks write disjoint memory and may run in any order on any
+ * thread, so results do not depend on the number of threads.
+ *
+ * Python supplies what both languages need. The macros in constants.py are defined for every file.
+ * Each structure of arguments has a twin in arguments.py, and the compiler checks their layouts.
  */
 #ifndef MINIGRAPH_KERNEL_H
 #define MINIGRAPH_KERNEL_H
 
 #include "indexing.h"
 
-/* `args` is the kernel's own struct of 8-byte fields. An operand is NULL if it is not wanted.
+/* `args` is the kernel's own structure. An operand is NULL if it is not wanted.
  * `scratch` is aligned, private to this thread, and as large as the launch asked for. */
 typedef void Kernel(const void *args, void *const *operands, i64 chunk, void *scratch);
 
@@ -28,24 +31,28 @@ typedef void Kernel(const void *args, void *const *operands, i64 chunk, void *sc
 #define VECTOR_REGISTERS 16
 #endif
 
-enum { CACHE_LINE = 64 };
+/* How many vectors a kernel works on side by side, to hide the latency of each instruction. */
+enum { MOST_VECTORS = VECTOR_REGISTERS / 8 };
 
 typedef struct {
     i64 first, count;
 } Span;
 
-/* Take the lowest digit off a chunk's number, as its share of `size` things cut into runs. */
+/* A chunk's number is an index into a grid. Take off its innermost coordinate, along which `size`
+ * things are divided into runs of `each`, and return that run. */
 INLINE Span take_span(i64 *chunk, i64 size, i64 each) {
     const i64 first = take_digit(chunk, divide_up(size, each)) * each;
     return (Span){first, least(each, size - first)};
 }
 
-/* Take whole cache lines off the front of a kernel's scratch space. */
-INLINE void *carve(void **scratch, i64 count, i64 item_bytes) {
-    char *start = *scratch;
-    *scratch = start + divide_up(count * item_bytes, CACHE_LINE) * CACHE_LINE;
-    return start;
-}
+/* Python lays out the scratch space. An argument that ends in `at` is the offset of a piece, in
+ * bytes, and every piece starts on a cache line. */
+INLINE void *piece(void *scratch, i64 at) { return (char *)scratch + at; }
+
+/* A piece whose rows are `pitch` items apart. */
+typedef struct {
+    i64 at, pitch;
+} Matrix;
 
 /* The next loop's iterations are independent, though an output may be exactly an input. */
 #ifdef __clang__

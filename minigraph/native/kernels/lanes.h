@@ -118,16 +118,15 @@ typedef char Bytes __attribute__((vector_size(64)));
 DEFINE_WRITE(write_items, Items, ITEM)
 DEFINE_WRITE(write_winners, Winners, WINNER)
 
-typedef enum { WRITE, ADD, STREAM /* only if every row is whole, aligned lines */ } Store;
-
-INLINE void write_share(ITEM *to, i64 count, Reals share, Store store) {
+/* `store` is a STORE_ macro. */
+INLINE void write_share(ITEM *to, i64 count, Reals share, int store) {
     if (count <= 0) return; /* the last vector of a phase can lie wholly past the row */
     Items items = narrow_items(share);
-    if (store == ADD) {
+    if (store == STORE_ADD) {
         Reals old = widen_items(read_items((Tensor){to, count}, 0, false));
         items = narrow_items(old + widen_items(items));
     }
-    if (store == STREAM && sizeof items == VECTOR_BYTES && count >= LANES)
+    if (store == STORE_STREAM && sizeof items == VECTOR_BYTES && count >= LANES)
         stream_vector(to, &items);
     else
         write_items(to, count, items);

@@ -1,26 +1,27 @@
 /* Drives a generated formula, which only ever sees dense runs of elements.
  *
- * An input that broadcasts is spread into scratch first, a tile at a time, and an output that is
- * added to or streamed goes through scratch. So a formula is one loop, whatever the shapes and
- * requests.
+ * An input that broadcasts is spread (expanded) into scratch first, a tile at a time, and an output
+ * that is added to or streamed goes through scratch. So a formula is one loop, whatever the shapes
+ * and requests.
  */
 #include "kernel.h"
 #include "stream.h"
 
 typedef void Formula(i64 count, void *const *operands, const f64 *constants, i64 first);
 
-typedef enum { DIRECT, SPREAD, SPREAD_ONCE /* the same for every tile */, ADD, STREAM } Access;
-typedef enum { F32, F64, F16, U8, I32, I8, I64 } Type;
+typedef struct {
+    i64 access, type; /* an ACCESS_ macro and a TYPE_ macro */
+    i64 item_bytes;
+    i64 staged_at; /* its tile, unless the access is direct */
+} MapOperand;
 
 typedef struct {
-    i64 access, type, item_bytes;
-} Operand;
-
-/* Then come Operand[operand_count], i64 shape[rank], i64 strides[operand_count][rank], and
- * the constants. */
-typedef struct {
-    i64 formula, size, chunk_size, tile_size, streams, operand_count, rank;
-    Operand operands[];
+    Formula *formula;
+    i64 size, chunk_size, tile_size; /* in elements */
+    i64 streams, operand_count, rank;
+    const MapOperand *operands;
+    const f64 *constants;
+    const i64 *shape, *strides; /* [axis] and [operand][axis]; NULL if no operand is spread */
 } MapArgs;
 
 #define REPEAT(Item) \
@@ -67,16 +68,16 @@ static void spread(char *to, const char *from, i64 item_bytes, i64 first, i64 co
 #define ADD_AS(Item) \
     for (i64 i = 0; i < count; i++) ((Item *)total)[i] += ((const Item *)share)[i]
 
-static void add(void *restrict total, const void *restrict share, i64 count, Type type) {
-    if (type == F32)
+static void add(void *restrict total, const void *restrict share, i64 count, i64 type) {
+    if (type == TYPE_FLOAT32)
         ADD_AS(f32);
-    else if (type == F64)
+    else if (type == TYPE_FLOAT64)
         ADD_AS(f64);
-    else if (type == I64)
+    else if (type == TYPE_INT64)
         ADD_AS(uint64_t);
-    else if (type == I32)
+    else if (type == TYPE_INT32)
         ADD_AS(uint32_t);
-    else if (type != F16)
+    else if (type != TYPE_FLOAT16)
         ADD_AS(uint8_t);
     else
         for (i64 i = 0; i < count; i++) {
@@ -88,30 +89,29 @@ static void add(void *restrict total, const void *restrict share, i64 count, Typ
 void map(const void *block, void *const *operands, i64 chunk, void *scratch) {
     const MapArgs *args = block;
     const i64 count = args->operand_count, rank = args->rank;
-    const i64 *shape = (const i64 *)(args->operands + count), *strides = shape + rank;
-    const f64 *constants = (const f64 *)(strides + count * rank);
     const i64 begin = chunk * args->chunk_size, end = least(begin + args->chunk_size, args->size);
-    const i64 tile_bytes = divide_up(args->tile_size, 8) * 64;
 
     for (i64 first = begin; first < end; first += args->tile_size) {
         i64 length = least(args->tile_size, end - first);
         void *tiles[count];
         for (i64 i = 0; i < count; i++) {
-            Operand operand = args->operands[i];
-            tiles[i] = operand.access == DIRECT ? (char *)operands[i] + first * operand.item_bytes
-                                                : (char *)scratch + i * tile_bytes;
-            if (args->streams && operand.access == DIRECT)
+            MapOperand operand = args->operands[i];
+            tiles[i] = operand.access == ACCESS_DIRECT
+                           ? (char *)operands[i] + first * operand.item_bytes
+                           : piece(scratch, operand.staged_at);
+            if (args->streams && operand.access == ACCESS_DIRECT)
                 prefetch_ahead(tiles[i], length * operand.item_bytes);
-            if (operand.access == SPREAD || (operand.access == SPREAD_ONCE && first == begin))
-                spread(tiles[i], operands[i], operand.item_bytes, first, length, rank, shape,
-                       strides + i * rank);
+            if (operand.access == ACCESS_SPREAD ||
+                (operand.access == ACCESS_SPREAD_ONCE && first == begin))
+                spread(tiles[i], operands[i], operand.item_bytes, first, length, rank, args->shape,
+                       args->strides + i * rank);
         }
-        ((Formula *)(intptr_t)args->formula)(length, tiles, constants, first);
+        args->formula(length, tiles, args->constants, first);
         for (i64 i = 0; i < count; i++) {
-            Operand operand = args->operands[i];
+            MapOperand operand = args->operands[i];
             char *to = (char *)operands[i] + first * operand.item_bytes;
-            if (operand.access == ADD) add(to, tiles[i], length, operand.type);
-            if (operand.access == STREAM) stream(to, tiles[i], length * operand.item_bytes);
+            if (operand.access == ACCESS_ADD) add(to, tiles[i], length, operand.type);
+            if (operand.access == ACCESS_STREAM) stream(to, tiles[i], length * operand.item_bytes);
         }
     }
     if (args->streams) finish_streaming();

@@ -14,9 +14,9 @@ INLINE void add_product(Vector *sum, Vector a, Vector b) {
     *sum += a * b;
 }
 
-INLINE void add_step(Vector sums[TILE_ROWS][TILE_VECTORS], const ITEM *const *reads, i64 k,
+INLINE void add_step(Vector sums[TILE_ROWS][MOST_VECTORS], const ITEM *const *reads, i64 k,
                      const ITEM *panel, const int rows, const int vectors) {
-    Vector across[TILE_VECTORS];
+    Vector across[MOST_VECTORS];
     UNROLLED_FOR (int v = 0; v < vectors; v++) across[v] = load(panel + v * LANES);
     UNROLLED_FOR (int r = 0; r < rows; r++)
         UNROLLED_FOR (int v = 0; v < vectors; v++)
@@ -27,7 +27,7 @@ INLINE void add_step(Vector sums[TILE_ROWS][TILE_VECTORS], const ITEM *const *re
  * when another thread shares the core. */
 INLINE void tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_step, const int rows,
                  const int vectors, const bool is_dense) {
-    Vector sums[TILE_ROWS][TILE_VECTORS];
+    Vector sums[TILE_ROWS][MOST_VECTORS];
     ITEM *stored = product->sums + first * product->sums_pitch;
     i64 sums_pitch = product->sums_pitch;
     UNROLLED_FOR (int r = 0; r < rows; r++)
@@ -60,7 +60,7 @@ INLINE void tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_s
         }
     } while (++tap < product->taps);
 
-    /* Or gcc works out every address of the sums beforehand, and spills them. */
+    /* Without this barrier, gcc computes every address of the sums early, and spills them. */
     __asm__("" : "+r"(stored), "+r"(sums_pitch) : "r"(panel));
     if (product->mode == ADD)
         UNROLLED_FOR (int r = 0; r < rows; r++)
@@ -71,7 +71,7 @@ INLINE void tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_s
             store(stored + r * sums_pitch + v * LANES, sums[r][v]);
 }
 
-/* Each size is a function of its own, so that all the registers are its own too. */
+/* Each size is a separate function, so that the compiler can give it all the registers. */
 typedef void Tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_step);
 
 #define DEFINE_TILE(rows, vectors)                                                          \
@@ -83,6 +83,7 @@ typedef void Tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_
             tile(product, first, ahead, ahead_step, rows, vectors, false);                  \
     }
 #define LIST_TILE(rows, vectors) [vectors - 1][rows - 1] = tile_##rows##_##vectors,
+static_assert(TILE_ROWS == 6, "EACH_HEIGHT must list every height");
 #define EACH_HEIGHT(DO, n) DO(1, n) DO(2, n) DO(3, n) DO(4, n) DO(5, n) DO(6, n)
 #if VECTOR_REGISTERS == 32
 #define EACH_SIZE(DO) EACH_HEIGHT(DO, 1) EACH_HEIGHT(DO, 2) EACH_HEIGHT(DO, 3) EACH_HEIGHT(DO, 4)
@@ -91,12 +92,13 @@ typedef void Tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_
 #endif
 
 EACH_SIZE(DEFINE_TILE)
-static Tile *const TILES[TILE_VECTORS][TILE_ROWS] = {EACH_SIZE(LIST_TILE)};
+static Tile *const TILES[MOST_VECTORS][TILE_ROWS] = {EACH_SIZE(LIST_TILE)};
 
 void multiply(const Product *product) {
     const Ahead *ahead = &product->ahead;
     for (i64 first = 0, number = 0, rows; first < product->count; first += rows, number++) {
-        /* The last tiles share their rows evenly: a low one waits on its own additions. */
+        /* The last two tiles share their rows evenly, since a tile of few rows has too few
+         * independent sums to hide the latency of an addition. */
         const i64 left = product->count - first;
         rows = left <= TILE_ROWS ? left : left <= 2 * TILE_ROWS ? (left + 1) / 2 : TILE_ROWS;
         Tile *run = TILES[product->vectors - 1][rows - 1];

@@ -1,8 +1,6 @@
 /* Reduce each span of the middle axis of (outer, count, inner). See reduction.h for the order. */
 #include "columns.h"
 
-enum { COLUMNS = 256 };
-
 typedef struct {
     i64 count, inner, span, tiles, tiles_per_chunk;
 } ReduceArgs;
@@ -10,7 +8,7 @@ typedef struct {
 #ifdef GIVES_POSITION
 
 static void reduce_tile(Result *restrict to, const ITEM *from, i64 count, i64 columns, i64 inner) {
-    Total best[COLUMNS];
+    Total best[TILE_COLUMNS];
     for (i64 c = 0; c < columns; c++) best[c] = from[c], to[c] = 0;
     for (i64 i = 1; i < count; i++)
         for (i64 c = 0; c < columns; c++) {
@@ -41,7 +39,7 @@ static void reduce_tile(Result *restrict to, const ITEM *from, i64 count, i64 co
         *to = (Result)reduce_row(from, count);
         return;
     }
-    Total totals[COLUMNS];
+    Total totals[TILE_COLUMNS];
     for (i64 c = 0; c < columns; c++) totals[c] = IDENTITY;
     combine_rows(totals, from, count, columns, inner);
     for (i64 c = 0; c < columns; c++) to[c] = (Result)totals[c];
@@ -57,10 +55,10 @@ void reduce(const void *block, void *const *operands, i64 chunk, void *scratch) 
 
     for (i64 tile = begin; tile < least(begin + args->tiles_per_chunk, args->tiles); tile++) {
         i64 outer = tile;
-        i64 column = take_digit(&outer, divide_up(inner, COLUMNS)) * COLUMNS;
+        i64 column = take_digit(&outer, divide_up(inner, TILE_COLUMNS)) * TILE_COLUMNS;
         i64 span = take_digit(&outer, spans), first = span * args->span;
         reduce_tile((Result *)operands[1] + (outer * spans + span) * inner + column,
                     (const ITEM *)operands[0] + (outer * count + first) * inner + column,
-                    least(args->span, count - first), least(COLUMNS, inner - column), inner);
+                    least(args->span, count - first), least(TILE_COLUMNS, inner - column), inner);
     }
 }

@@ -5,14 +5,14 @@
 
 #include "kernel.h"
 
-enum { MAX_ROW_OPERANDS = 16 };
-
 typedef void RowFormula(i64 rows, i64 columns, void *const *operands, const i64 *pitches,
                         const f64 *constants);
 
-/* This ends a kernel's arguments, and the formula's constants follow it. */
+/* A formula, and the layouts of its `count` operands. */
 typedef struct {
-    i64 formula, count;
+    RowFormula *formula;
+    const f64 *constants;
+    i64 count;
     i64 item_bytes[MAX_ROW_OPERANDS], pitches[MAX_ROW_OPERANDS];
 } Rows;
 
@@ -26,12 +26,12 @@ INLINE char *corner(const Rows *rows, i64 number, void *operand, Box box) {
 }
 
 INLINE void run_formula(const Rows *rows, Box box, void *const *starts, const i64 *pitches) {
-    ((RowFormula *)(intptr_t)rows->formula)(box.rows, box.columns, starts, pitches,
-                                            (const f64 *)(rows + 1));
+    rows->formula(box.rows, box.columns, starts, pitches, rows->constants);
 }
 
-/* Run an epilogue. Its first input is the sums, which lie in scratch; `operands` are the others. */
-static inline void finish(const Rows *rows, void *sums, i64 pitch, void *const *operands, Box box) {
+/* An epilogue's first input is the sums, which lie in scratch; `operands` are the others. */
+static inline void run_epilogue(const Rows *rows, void *sums, i64 pitch, void *const *operands,
+                                Box box) {
     void *starts[MAX_ROW_OPERANDS];
     i64 pitches[MAX_ROW_OPERANDS];
     starts[0] = sums, pitches[0] = pitch;

@@ -1,9 +1,10 @@
-/* Runs launches on a small pool of threads.
+/* Runs launches on a small pool of threads, with work stealing.
  *
- * Each thread is dealt a run of a launch's chunks, so that it mostly reads what it wrote itself in
- * the launch before: another core's cache can be slower to reach than memory. A thread that has
- * finished takes chunks off the ends of the others' runs, so a worker that is asleep or has lost
- * its core delays nothing. The caller works too, and works alone if it finds the pool busy.
+ * Each thread starts on its own range of a launch's chunks. So it mostly reads what it wrote itself
+ * in the launch before, which matters because another core's cache can be slower to reach than
+ * memory. A thread that has finished steals chunks from the ends of the others' ranges, so a worker
+ * that is asleep or descheduled delays nothing. The calling thread works too, and it works alone if
+ * another caller is using the pool.
  */
 #define _POSIX_C_SOURCE 200809L
 #include <pthread.h>
@@ -16,9 +17,14 @@
 #include "kernel.h"
 
 enum {
-    SPIN_NANOSECONDS = 200 * 1000,         /* then an idle worker sleeps */
-    RETURN_NANOSECONDS = 50 * 1000 * 1000, /* then Python gets to see signals */
-    MAX_THREADS = 1023,
+    /* An idle worker spins for this long before it sleeps, which bridges the gap between calls. */
+    SPIN_NANOSECONDS = 200 * 1000,
+    /* Python handles signals only between calls, so a call returns after this long. */
+    RETURN_NANOSECONDS = 50 * 1000 * 1000,
+    /* The caller spins so many times for the last chunks, and then lets other threads run. */
+    SPINS_BEFORE_YIELDING = 4096,
+    THREAD_BITS = 64 - 2 * CHUNK_BITS,
+    MAX_THREADS = (1 << THREAD_BITS) - 1,
     PAGE = 4096,
 };
 
@@ -29,9 +35,19 @@ enum {
 #define EXACT_SCRATCH false
 #endif
 
+/* An operand is `offset` bytes into the tensor that fills a slot, or NULL if the slot is negative.
+ */
 typedef struct {
-    i64 kernel, args, first_chunk, chunks, scratch_bytes, operand_count;
-    i64 operands; /* the address of (slot, offset) pairs; a negative slot is NULL */
+    i64 slot, offset;
+} Place;
+
+/* A row of a program's table. The pool is given its chunks a portion at a time. */
+typedef struct {
+    Kernel *kernel;
+    const void *args;
+    const Place *places;
+    i64 operand_count, chunks, chunks_per_portion;
+    i64 scratch_bytes; /* for each thread */
 } Launch;
 
 typedef struct {
@@ -45,7 +61,7 @@ typedef struct {
 /* Unclaimed chunks, and how many threads may claim them: one word, so that a claim is atomic. */
 typedef union {
     struct {
-        uint64_t begin : 27, end : 27, threads : 10;
+        uint64_t begin : CHUNK_BITS, end : CHUNK_BITS, threads : THREAD_BITS;
     };
     uint64_t word;
 } Share;
@@ -84,7 +100,8 @@ INLINE bool has_work(int thread) {
     return share.begin < share.end;
 }
 
-/* Run what is left of one thread's share, and return how many chunks that was. */
+/* Run what is left of one thread's share, and return how many chunks that was. The owner takes
+ * them from the front, and other threads from the back. */
 static i64 work_on(int owner, int thread) {
     i64 done = 0;
     Share share = {.word = pool.shares[owner].word};
@@ -127,8 +144,8 @@ static void *serve(void *thread) {
     return NULL;
 }
 
-/* If a thread cannot be had, the others do its share. */
-static void hire_workers(int count) {
+/* Workers block all signals. If one cannot be started, the others steal its share. */
+static void start_workers(int count) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -145,7 +162,7 @@ static void run_job(Job job, int threads) {
             job.kernel(job.args, job.operands, job.first_chunk + chunk, job.scratch);
         return;
     }
-    if (pool.workers < threads - 1) hire_workers(threads - 1);
+    if (pool.workers < threads - 1) start_workers(threads - 1);
     pool.job = job;
     pool.finished = 0;
     for (int thread = threads - 1; thread >= 0; thread--) {
@@ -159,7 +176,7 @@ static void run_job(Job job, int threads) {
     }
     work(0);
     for (i64 spins = 0; pool.finished < job.chunks; spins++)
-        if (spins < 4096)
+        if (spins < SPINS_BEFORE_YIELDING)
             relax();
         else
             sched_yield();
@@ -179,33 +196,39 @@ static char *scratch_of(i64 bytes) {
     return (char *)block + PAGE;
 }
 
-/* Run launches from `next` up to `end`, or until it is time to return.
- * Return the first one not run, or -1 if there is no memory for scratch. */
-i64 run_launches(const Launch *launches, i64 next, i64 end, char *const *slots, i64 threads) {
-    i64 deadline = end - next > 1 ? now() + RETURN_NANOSECONDS : 0;
-    while (next < end) {
-        const Launch *launch = &launches[next++];
-        const i64 *places = (const i64 *)(intptr_t)launch->operands;
-        void *operands[launch->operand_count];
-        for (i64 i = 0; i < launch->operand_count; i++)
-            operands[i] = places[2 * i] < 0 ? NULL : slots[places[2 * i]] + places[2 * i + 1];
-
-        int helpers = (int)least(least(threads, launch->chunks), MAX_THREADS);
-        const i64 unit = EXACT_SCRATCH ? CACHE_LINE : PAGE;
-        i64 each = divide_up(launch->scratch_bytes, unit) * unit;
-        char *scratch = scratch_of(each * helpers);
-        if (!scratch) return -1;
-        Kernel *kernel = (Kernel *)(intptr_t)launch->kernel;
-        const void *args = (const void *)(intptr_t)launch->args;
-        run_job((Job){kernel, args, operands, scratch, each, launch->first_chunk, launch->chunks},
-                helpers);
-        if (next < end && now() > deadline) break;
+/* Run some chunks of a launch. Return false if there is no memory for scratch space. */
+static bool run_portion(const Launch *launch, i64 first, i64 chunks, char *const *slots,
+                        i64 threads) {
+    void *operands[launch->operand_count];
+    for (i64 i = 0; i < launch->operand_count; i++) {
+        const Place place = launch->places[i];
+        operands[i] = place.slot < 0 ? NULL : slots[place.slot] + place.offset;
     }
-    return next;
+    const int used = (int)least(least(threads, chunks), MAX_THREADS);
+    const i64 unit = EXACT_SCRATCH ? CACHE_LINE : PAGE;
+    const i64 each = divide_up(launch->scratch_bytes, unit) * unit;
+    char *scratch = scratch_of(each * used);
+    if (!scratch) return false;
+    run_job((Job){launch->kernel, launch->args, operands, scratch, each, first, chunks}, used);
+    return true;
+}
+
+/* Run consecutive launches that have `total` chunks, of which earlier calls have run `done`, until
+ * they end or it is time to return. Return the new `done`, or -1 if there is no memory. */
+i64 run_launches(const Launch *launch, i64 done, i64 total, char *const *slots, i64 threads) {
+    const i64 deadline = total > launch->chunks_per_portion ? now() + RETURN_NANOSECONDS : 0;
+    i64 next = done; /* counted from the start of `launch` */
+    do {
+        while (next >= launch->chunks) next -= launch++->chunks;
+        const i64 chunks = least(launch->chunks_per_portion, launch->chunks - next);
+        if (!run_portion(launch, next, chunks, slots, threads)) return -1;
+        next += chunks, done += chunks;
+    } while (done < total && now() <= deadline);
+    return done;
 }
 
 i64 vector_bytes(void) { return VECTOR_BYTES; }
-i64 vector_registers(void) { return VECTOR_REGISTERS; }
+i64 most_vectors(void) { return MOST_VECTORS; }
 
 /* A forked child has none of the workers, and starts its own. */
 static void reset_pool(void) {

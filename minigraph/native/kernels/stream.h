@@ -1,9 +1,10 @@
-/* Writing results that are too large for the cache straight to memory. */
+/* Non-temporal stores, which write results that are too large for the cache straight to memory. */
 #ifndef MINIGRAPH_STREAM_H
 #define MINIGRAPH_STREAM_H
 
 #include "kernel.h"
 
+/* In bytes: roughly what one core can read while a request to memory is under way. */
 enum { PREFETCH_DISTANCE = 2048 };
 
 /* Asking for an address outside any buffer is harmless. */

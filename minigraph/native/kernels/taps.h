@@ -17,18 +17,24 @@ INLINE i64 count_taps(const ConvolveArgs *args) {
     return args->depth.kernel * args->height.kernel * args->width.kernel;
 }
 
-/* Room for so many pixels, each of whose taps reads so many channels. */
-static inline Taps new_taps(const ConvolveArgs *args, i64 run, i64 pixels, i64 channels,
-                            void **scratch) {
-    Taps taps = {
-        .args = args, .run = run, .count = count_taps(args) / run, .depth = run * channels};
-    taps.reads = carve(scratch, taps.count * pixels, sizeof *taps.reads);
-    taps.zeros = new_zeros(taps.depth, scratch);
-    taps.edges = carve(scratch, run > 1 ? taps.count * pixels * taps.depth : 0, sizeof(ITEM));
-    return taps;
+/* Where the arrays of `Taps` lie in scratch. `zeros` counts items, and is 0 without padding. */
+typedef struct {
+    i64 run, reads_at, zeros_at, zeros, edges_at;
+} TapSpace;
+
+/* Each tap reads so many channels. */
+static inline Taps new_taps(const ConvolveArgs *args, const TapSpace *space, i64 channels,
+                            void *scratch) {
+    return (Taps){.args = args,
+                  .run = space->run,
+                  .count = count_taps(args) / space->run,
+                  .depth = space->run * channels,
+                  .reads = piece(scratch, space->reads_at),
+                  .zeros = zeros_in(scratch, space->zeros_at, space->zeros),
+                  .edges = piece(scratch, space->edges_at)};
 }
 
-/* What a run that starts at column x, and does not lie wholly inside its row, reads. */
+/* Return a zero-padded copy of the run that starts at column x and crosses an end of its row. */
 INLINE const ITEM *padded(const Taps *taps, const ITEM *row, i64 x, ITEM **edges) {
     const i64 begin = most(x, 0), end = least(x + taps->run, taps->args->width.size);
     if (begin >= end) return taps->zeros;
@@ -39,7 +45,7 @@ INLINE const ITEM *padded(const Taps *taps, const ITEM *row, i64 x, ITEM **edges
     return copy;
 }
 
-/* Point `count` pixels along one row, whose first reads column x. */
+/* Set one pointer for each of `count` pixels along a row. The first reads column x. */
 INLINE void point_along(const Taps *taps, const ITEM *row, i64 x, i64 count, const ITEM **to,
                         ITEM **edges) {
     const i64 stride = taps->args->width.stride, last = taps->args->width.size - taps->run;
@@ -52,6 +58,7 @@ INLINE void point_along(const Taps *taps, const ITEM *row, i64 x, i64 count, con
     for (i64 p = begin; p < end; p++) to[p] = row + (x + p * stride) * pixel_stride;
 }
 
+/* Set all the pointers of `pixels` output pixels, starting at the one numbered `first`. */
 static void point(const Taps *taps, const ITEM *data, i64 first, i64 pixels) {
     const ConvolveArgs *args = taps->args;
     const Axis width = args->width;

@@ -1,4 +1,4 @@
-/* What the contraction kernels share: vectors, and the product that multiply.c works out.
+/* What the contraction kernels share: vectors, and the product that multiply.c computes.
  * Define ITEM (f32 or f64). */
 #ifndef MINIGRAPH_TILE_H
 #define MINIGRAPH_TILE_H
@@ -8,21 +8,16 @@
 
 typedef ITEM Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(ITEM)), may_alias));
 
-enum {
-    LANES = VECTOR_BYTES / sizeof(ITEM),
-    LINE_ITEMS = CACHE_LINE / sizeof(ITEM),
-    /* A tile of sums takes three quarters of the registers. */
-    TILE_ROWS = 6,
-    TILE_VECTORS = VECTOR_REGISTERS / 8,
-};
+enum { LANES = VECTOR_BYTES / sizeof(ITEM) };
 
 typedef enum {
     START,  /* overwrite the sums */
-    RESUME, /* go on from them, as if the two products were one */
-    ADD,    /* sum apart and then add, which loses less over a long run */
+    RESUME, /* continue the same running sums */
+    ADD,    /* sum from zero and then add, which rounds less in a long sum */
 } Mode;
 
-/* Memory to fetch meanwhile. Each of the first `tiles` tiles asks for one address a step. */
+/* Memory to prefetch during a product. Each of its first `tiles` tiles asks for one address at
+ * every step. */
 typedef struct {
     const void *start;
     i64 step_bytes, tile_bytes, tiles;
@@ -30,7 +25,7 @@ typedef struct {
 
 /* sums[r][:] = the sum over taps t and steps k of
  *     rows[t * count + r][skip + k * step] * panel[t * depth + k][:]
- * The panel and the sums are up to TILE_VECTORS wide. Pitches count items. */
+ * The panel and the sums are up to MOST_VECTORS wide. Pitches count items. */
 typedef struct {
     const ITEM *const *rows;
     i64 count, taps, skip, depth, step;
@@ -47,7 +42,7 @@ typedef void Multiply(const Product *product);
 INLINE Vector load(const ITEM *from) { return *(const Vector *)from; }
 INLINE void store(ITEM *to, Vector vector) { *(Vector *)to = vector; }
 
-/* The last vector moves back to fit. */
+/* The last vector overlaps the one before, so that it stays inside both runs. */
 INLINE void copy_items(ITEM *to, const ITEM *from, i64 count) {
     if (count < LANES) {
         memcpy(to, from, count * sizeof *to);
@@ -59,19 +54,16 @@ INLINE void copy_items(ITEM *to, const ITEM *from, i64 count) {
     }
 }
 
-/* A pitch of an odd number of cache lines, so that rows do not compete for the same sets. */
-INLINE i64 odd_pitch(i64 items) { return (divide_up(items, LINE_ITEMS) | 1) * LINE_ITEMS; }
-
-INLINE const ITEM *new_zeros(i64 count, void **scratch) {
-    return memset(carve(scratch, count, sizeof(ITEM)), 0, count * sizeof(ITEM));
+INLINE const ITEM *zeros_in(void *scratch, i64 at, i64 count) {
+    return memset(piece(scratch, at), 0, count * sizeof(ITEM));
 }
 
-/* An address to fetch, which may lie outside any buffer. */
+/* An address to prefetch, which may lie outside any buffer. */
 INLINE const void *beyond(const ITEM *start, i64 items) {
     return (const void *)((uintptr_t)start + items * sizeof(ITEM));
 }
 
-/* Fetch a dense run, a share in each tile of a product. */
+/* Prefetch a contiguous run, divided evenly between the tiles of a product. */
 INLINE Ahead spread_over(const Product *product, const void *start, i64 bytes) {
     const i64 steps = product->taps * product->depth, tiles = divide_up(product->count, TILE_ROWS);
     const i64 step_bytes = least(divide_up(bytes, steps * tiles), CACHE_LINE / 2);

@@ -7,13 +7,29 @@
 #include "pooling.h"
 #include "lanes.h"
 
-enum { GROUP = VECTOR_REGISTERS / 8 }; /* vectors that are worked on together, to hide latency */
+enum { GROUP = MOST_VECTORS };
+
+/* The layout of each plane that window_first.c stages: a tile, and the border that its windows
+ * reach. Rows are `pitch` items apart, and `size` includes slack for the last group of vectors. */
+typedef struct {
+    i64 extra_rows, extra_columns, pitch, size;
+} Planes;
 
 typedef struct {
     Axis depth, height, width;
     i64 inner, count_padding, store, source_size;
     i64 tiles, tiles_per_chunk;
     i64 tile_rows, tile_columns;
+    i64 taps_at;
+    /* Backward, window_last.c keeps a list of taps, and its length, for each phase of the stride.
+     */
+    i64 taps_per_phase, counts_at;
+    /* The rest is for window_first.c. */
+    Planes planes;
+    i64 first_output; /* the first output, perhaps negative, whose window could hold column 0 */
+    i64 phases_at;    /* planes of the input, or of its gradient */
+    i64 outputs_at, winners_at; /* planes of the output or its gradient, and of the winning taps */
+    i64 per_column_at;
 } WindowArgs;
 
 typedef struct {
@@ -32,10 +48,10 @@ INLINE Real averaged_area(const WindowArgs *args, i64 z, i64 y) {
                   averaged(&args->height, y, args->count_padding));
 }
 
-/* A copy of the arguments, which the compiler knows that no store changes. */
+/* Copy the arguments, so that the compiler knows that no store can change them. */
 INLINE WindowArgs read_args(const void *block, const void *result) {
     WindowArgs args = *(const WindowArgs *)block;
-    if (args.store == STREAM && (uintptr_t)result % CACHE_LINE) args.store = WRITE;
+    if (args.store == STORE_STREAM && (uintptr_t)result % CACHE_LINE) args.store = STORE_WRITE;
     return args;
 }
 

@@ -10,11 +10,6 @@ typedef struct {
     i64 channel, z, y, x, rows, columns;
 } Tile;
 
-/* A plane's rows are `pitch` apart. Its `size` has slack for the last group of vectors. */
-typedef struct {
-    i64 extra_rows, extra_columns, pitch, size;
-} Planes;
-
 INLINE Tile locate(const WindowArgs *args, i64 tile, i64 depth, i64 height, i64 width) {
     i64 x = take_digit(&tile, divide_up(width, args->tile_columns)) * args->tile_columns;
     i64 y = take_digit(&tile, divide_up(height, args->tile_rows)) * args->tile_rows;
@@ -23,20 +18,11 @@ INLINE Tile locate(const WindowArgs *args, i64 tile, i64 depth, i64 height, i64 
         tile, z, y, x, least(args->tile_rows, height - y), least(args->tile_columns, width - x)};
 }
 
-INLINE Planes lay_out(const WindowArgs *args, i64 extra_columns) {
-    i64 extra_rows = (args->height.kernel - 1) / args->height.stride;
-    i64 columns = args->tile_columns + extra_columns;
-    /* Short rows are packed, so that a vector spans several. Longer ones are aligned. */
-    i64 pitch = columns < LANES ? columns : divide_up(columns, LANES) * LANES;
-    i64 used = (args->tile_rows + extra_rows) * pitch + extra_columns;
-    return (Planes){extra_rows, extra_columns, pitch, (divide_up(used, LANES) + GROUP + 1) * LANES};
-}
-
 #define AT(Vector, pointer) (*(Vector *)(pointer))
 
 #ifndef BACKWARD
 
-/* Split `count` rows, `step` items apart, at one place across. */
+/* Split one vector of columns into its phases, in each of `count` rows `step` items apart. */
 INLINE void split_rows(Tensor source, i64 at, i64 step, i64 count, i64 ahead, const Words *inside,
                        const bool in_tensor, Planes planes, Real *to) {
     for (; count > 0; count--, at += step, to += planes.pitch) {
@@ -146,11 +132,12 @@ INLINE void store_tile(const WindowArgs *args, Tile tile, i64 pitch, const Real 
 /* The operands are the source, the result, and the winners or NULL. */
 void window(const void *block, void *const *operands, i64 chunk, void *scratch) {
     const WindowArgs copy = read_args(block, operands[1]), *args = &copy;
-    const Planes planes = lay_out(args, (args->width.kernel - 1) / STRIDE);
+    const Planes planes = args->planes;
     WINNER *winners = KIND == POOL_MAX ? operands[2] : NULL;
-    Word *found = scratch, *per_column = found + planes.size;
-    Real *results = (Real *)(per_column + planes.size), *phases = results + planes.size;
-    Tap *taps = (Tap *)(phases + args->depth.kernel * args->height.stride * STRIDE * planes.size);
+    Word *found = piece(scratch, args->winners_at),
+         *per_column = piece(scratch, args->per_column_at);
+    Real *results = piece(scratch, args->outputs_at), *phases = piece(scratch, args->phases_at);
+    Tap *taps = piece(scratch, args->taps_at);
     const i64 count = list_taps(args, planes, taps), begin = chunk * args->tiles_per_chunk;
 
     for (i64 t = begin, known_x = -1; t < least(begin + args->tiles_per_chunk, args->tiles); t++) {
@@ -171,11 +158,6 @@ void window(const void *block, void *const *operands, i64 chunk, void *scratch) 
 
 #else
 
-/* The first output whose window could hold column 0. It may be negative. */
-INLINE i64 first_output(const Axis *width) {
-    return (width->pad + 1 + (STRIDE - 1) * width->kernel + STRIDE - 1) / STRIDE - width->kernel;
-}
-
 /* Backward, a tile counts whole strides of the input, with its top padding. Copy the outputs whose
  * windows reach it: one plane for each depth, nearest first, with zeros where there is no output.
  */
@@ -187,7 +169,7 @@ INLINE void gather_heads(const WindowArgs *args, Tile tile, Planes planes, void 
     const i64 z = tile.z + depth.pad, rows = tile.rows + planes.extra_rows;
 
     for (i64 j = 0; j < tile.columns + planes.extra_columns; j += LANES) {
-        const i64 x = tile.x + first_output(&width) + j;
+        const i64 x = tile.x + args->first_output + j;
         const Words inside = lanes_within(x, width.outputs);
         Reals widths = all(1);
         for (int l = 0; KIND == POOL_AVG && l < LANES; l++)
@@ -216,7 +198,7 @@ INLINE void gather_heads(const WindowArgs *args, Tile tile, Planes planes, void 
 static i64 list_taps(const WindowArgs *args, Planes planes, i64 d, i64 first_h, i64 column,
                      Tap *taps) {
     const Axis height = args->height;
-    const i64 x = column + args->width.pad, nearest = x / STRIDE - first_output(&args->width);
+    const i64 x = column + args->width.pad, nearest = x / STRIDE - args->first_output;
     i64 count = 0;
     for (i64 plane = 0; d < args->depth.kernel; d += args->depth.stride, plane += planes.size)
         for (i64 h = first_h, r = planes.extra_rows; h < height.kernel; h += height.stride, r--)
@@ -271,11 +253,10 @@ INLINE void join_phases(const WindowArgs *args, Tile tile, Planes planes, const 
 void window(const void *block, void *const *operands, i64 chunk, void *scratch) {
     const WindowArgs copy = read_args(block, operands[1]), *args = &copy;
     const Axis depth = args->depth, height = args->height, width = args->width;
-    const Planes planes = lay_out(args, (width.pad + STRIDE - 1) / STRIDE - first_output(&width));
-    Word *found = scratch;
-    Real *heads = (Real *)(found + depth.kernel * planes.size),
-         *phases = heads + depth.kernel * planes.size;
-    Tap *taps = (Tap *)(phases + height.stride * STRIDE * planes.size);
+    const Planes planes = args->planes;
+    Word *found = piece(scratch, args->winners_at);
+    Real *heads = piece(scratch, args->outputs_at), *phases = piece(scratch, args->phases_at);
+    Tap *taps = piece(scratch, args->taps_at);
     const i64 begin = chunk * args->tiles_per_chunk;
 
     for (i64 t = begin; t < least(begin + args->tiles_per_chunk, args->tiles); t++) {
@@ -290,7 +271,7 @@ void window(const void *block, void *const *operands, i64 chunk, void *scratch) 
         }
         join_phases(args, tile, planes, phases, operands[1]);
     }
-    if (args->store == STREAM) finish_streaming();
+    if (args->store == STORE_STREAM) finish_streaming();
 }
 
 #endif

@@ -68,7 +68,8 @@ static i64 list_taps(const WindowArgs *args, Tile tile, i64 x, Tap *taps) {
     return count;
 }
 
-static void run_tile(const WindowArgs *args, i64 number, void *const *operands, Tap *taps) {
+static void run_tile(const WindowArgs *args, i64 number, void *const *operands, void *scratch) {
+    Tap *taps = piece(scratch, args->taps_at);
     const Axis width = args->width;
     const Tile tile =
         locate(args, number, args->depth.outputs, args->height.outputs, width.outputs);
@@ -97,7 +98,7 @@ static void run_tile(const WindowArgs *args, i64 number, void *const *operands, 
 
 #else
 
-INLINE void unpool_channels(Pixel pixel, i64 c, const int vectors, Store store) {
+INLINE void unpool_channels(Pixel pixel, i64 c, const int vectors, int store) {
     Reals result[GROUP];
     UNROLLED_FOR (int v = 0; v < vectors; v++) result[v] = all(0);
     for (const Tap *tap = pixel.taps; tap < pixel.taps + pixel.count; tap++)
@@ -138,19 +139,19 @@ static i64 list_taps(const WindowArgs *args, Tile tile, i64 x, Tap *taps) {
     return count;
 }
 
-static void run_tile(const WindowArgs *args, i64 number, void *const *operands, Tap *taps) {
+static void run_tile(const WindowArgs *args, i64 number, void *const *operands, void *scratch) {
+    Tap *taps = piece(scratch, args->taps_at);
     const Axis width = args->width;
     const Tile tile = locate(args, number, args->depth.size, args->height.size, width.size);
     const i64 row = (tile.image * args->depth.size + tile.z) * args->height.size + tile.y;
-    const i64 most_taps =
-        args->depth.kernel * args->height.kernel * divide_up(width.kernel, STRIDE);
+    const i64 most_taps = args->taps_per_phase;
     /* Between these columns, every window that could hold one exists and has no padding. */
     const i64 first_plain = width.pad + width.kernel - 1;
     const i64 last_plain = least(width.size + width.pad - width.kernel, width.outputs * STRIDE - 1);
     Pixel pixel = {.source = {operands[0], args->source_size},
                    .winners = {operands[2], args->source_size},
                    .channels = args->inner};
-    i64 *counts = (i64 *)(taps + STRIDE * most_taps);
+    i64 *counts = piece(scratch, args->counts_at);
 
     for (i64 column = tile.x; column < tile.x_end; column++) {
         const i64 x = column + width.pad, phase = x % STRIDE;
@@ -176,5 +177,5 @@ void window(const void *block, void *const *operands, i64 chunk, void *scratch) 
     const i64 begin = chunk * args.tiles_per_chunk;
     for (i64 tile = begin; tile < least(begin + args.tiles_per_chunk, args.tiles); tile++)
         run_tile(&args, tile, operands, scratch);
-    if (args.store == STREAM) finish_streaming();
+    if (args.store == STORE_STREAM) finish_streaming();
 }

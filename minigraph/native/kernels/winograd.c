@@ -1,15 +1,22 @@
 /* 3x3 convolution at stride 1, by Winograd's method.
  *
  * A chunk is a run of tiles by a run of blocks of filters. Weights are packed as for convolve.c,
- * and transformed here: stored so, they would take four times the memory, and deep layers would
- * wait on it.
+ * and transformed here. Storing them transformed would take four times the memory, and deep layers
+ * would be limited by reading it.
  */
 #include "rows.h"
 #include "winograd.h"
 
 typedef struct {
     ConvolveArgs shape; /* its pixels count tiles */
-    i64 multiply, blocks_per_chunk, panel_steps;
+    Multiply *multiply;
+    i64 blocks_per_chunk;
+    i64 panel_depth; /* the channels in a panel */
+    PlaneSpace data, sums;
+    Matrix panels; /* transformed weights, for one row of points */
+    i64 staged_at; /* outputs on their way to the epilogue */
+    i64 rows_at;   /* a pointer for each tile */
+    i64 zeros_at;  /* one pixel of padding */
     Rows epilogue;
 } WinogradArgs;
 
@@ -34,12 +41,12 @@ INLINE void transform_weights(const ITEM *weights, i64 tap_pitch, i64 count, ITE
 static void multiply_block(const WinogradArgs *own, Product product, const ITEM *weights,
                            Planes data, Planes sums, ITEM *panels) {
     const i64 channels = own->shape.channels, width = product.panel_pitch;
-    const i64 depth = divide_up(channels, divide_up(channels, own->panel_steps));
-    const i64 pitch = odd_pitch(depth * width), tap_pitch = channels * width;
+    const i64 depth = own->panel_depth;
+    const i64 pitch = own->panels.pitch, tap_pitch = channels * width;
     for (i64 c = 0; c < channels; c += depth) {
         product.depth = least(depth, channels - c);
         product.mode = c ? ADD : START;
-        /* Meanwhile each product fetches a quarter of one tap of the weights that come next. */
+        /* Each product prefetches a quarter of one tap of the weights that come next. */
         const i64 next = c + depth < channels ? (c + depth) * width : 9 * tap_pitch;
         const i64 quarter = depth * width / 4;
         product.ahead = spread_over(&product, NULL, quarter * sizeof(ITEM));
@@ -52,15 +59,15 @@ static void multiply_block(const WinogradArgs *own, Product product, const ITEM 
                 product.sums = sums.start + point * sums.point_pitch;
                 product.ahead.start =
                     beyond(weights, next + point / 4 * tap_pitch + point % 4 * quarter);
-                ((Multiply *)(intptr_t)own->multiply)(&product);
+                own->multiply(&product);
             }
         }
     }
 }
 
-/* Turn sums into outputs, and finish them, for as many tiles at a time as lie in one row. */
-static void finish_block(const WinogradArgs *own, Span tiles, Span filters, Planes sums,
-                         ITEM *staged, void *const *operands) {
+/* Transform sums into outputs and run the epilogue, on one row of tiles at a time. */
+static void store_block(const WinogradArgs *own, Span tiles, Span filters, Planes sums,
+                        ITEM *staged, void *const *operands) {
     const i64 height = own->shape.height.outputs, length = own->shape.width.outputs;
     const i64 width = sums.tile_pitch;
     for (i64 done = 0, count; done < tiles.count; done += count) {
@@ -79,7 +86,7 @@ static void finish_block(const WinogradArgs *own, Span tiles, Span filters, Plan
             const i64 first = (at.image * height + at.y + i) * length + at.x;
             const Box box = {first, least(count * OUTPUTS, length - at.x), filters.first,
                              filters.count};
-            finish(&own->epilogue, staged + i * pitch, width, operands, box);
+            run_epilogue(&own->epilogue, staged + i * pitch, width, operands, box);
         }
     }
 }
@@ -92,14 +99,12 @@ void winograd(const void *arguments, void *const *operands, i64 chunk, void *scr
     const Span filters = take_span(&chunk, args->filters, own->blocks_per_chunk * width);
     const Span tiles = take_span(&chunk, args->pixels, args->pixels_per_chunk);
 
-    const Planes data = new_planes(tiles.count, odd_pitch(channels), &scratch);
-    const Planes sums = new_planes(tiles.count, width, &scratch);
-    ITEM *panels = carve(&scratch, SIDE * odd_pitch(own->panel_steps * width), sizeof(ITEM));
-    ITEM *staged = carve(&scratch, tiles.count * OUTPUTS * OUTPUTS * width, sizeof(ITEM));
-    const ITEM **rows = carve(&scratch, tiles.count, sizeof *rows);
+    const Planes data = planes_in(scratch, own->data), sums = planes_in(scratch, own->sums);
+    ITEM *panels = piece(scratch, own->panels.at), *staged = piece(scratch, own->staged_at);
+    const ITEM **rows = piece(scratch, own->rows_at);
     for (i64 t = 0; t < tiles.count; t++) rows[t] = data.start + t * data.tile_pitch;
 
-    const Images images = {operands[0],       new_zeros(channels, &scratch),
+    const Images images = {operands[0],       zeros_in(scratch, own->zeros_at, channels),
                            args->height.size, args->width.size,
                            channels,          channels};
     transform_data(args, images, tiles, data);
@@ -110,6 +115,6 @@ void winograd(const void *arguments, void *const *operands, i64 chunk, void *scr
         product.vectors = divide_up(block.count, LANES);
         const ITEM *weights = (const ITEM *)operands[1] + block.first * channels * 9;
         multiply_block(own, product, weights, data, sums, panels);
-        finish_block(own, tiles, block, sums, staged, operands + 2);
+        store_block(own, tiles, block, sums, staged, operands + 2);
     }
 }

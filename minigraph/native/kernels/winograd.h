@@ -6,7 +6,8 @@
  */
 #include "tile.h"
 
-enum { OUTPUTS = 4, SIDE = 6, POINTS = SIDE * SIDE };
+enum { OUTPUTS = WINOGRAD_OUTPUTS, SIDE = OUTPUTS + 2, POINTS = SIDE * SIDE };
+static_assert(OUTPUTS == 4, "the transforms below are those of F(4x4, 3x3)");
 
 #define A 0.625
 #define B 1.5
@@ -84,7 +85,7 @@ INLINE Pixel tile_at(const ConvolveArgs *args, i64 number) {
     return (Pixel){number, 0, y, x};
 }
 
-/* Some channels of channels-last images: at least LANES, so that a last vector can move back. */
+/* Some channels of channels-last images: at least LANES, so that the last vector can overlap. */
 typedef struct {
     const ITEM *start, *zeros;
     i64 height, width, pixel_stride, channels;
@@ -107,9 +108,12 @@ typedef struct {
     i64 point_pitch, tile_pitch;
 } Planes;
 
-INLINE Planes new_planes(i64 tiles, i64 tile_pitch, void **scratch) {
-    const i64 point_pitch = odd_pitch(tiles * tile_pitch);
-    return (Planes){carve(scratch, POINTS * point_pitch, sizeof(ITEM)), point_pitch, tile_pitch};
+typedef struct {
+    i64 at, point_pitch, tile_pitch;
+} PlaneSpace;
+
+INLINE Planes planes_in(void *scratch, PlaneSpace space) {
+    return (Planes){piece(scratch, space.at), space.point_pitch, space.tile_pitch};
 }
 
 static void transform_data(const ConvolveArgs *args, Images data, Span tiles, Planes planes) {

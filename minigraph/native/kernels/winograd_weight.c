@@ -7,7 +7,12 @@
 
 typedef struct {
     ConvolveArgs shape; /* its pixels count tiles */
-    i64 multiply, channels_per_chunk, filters_per_chunk, batch;
+    Multiply *multiply;
+    i64 channels_per_chunk, filters_per_chunk, batch;
+    PlaneSpace data, heads;
+    PlaneSpace sums; /* [point][filter][channel], with the tile pitch of the data */
+    i64 zeros_at;    /* one pixel of padding */
+    i64 rows_at;     /* a pointer for each filter */
 } WinogradWeightArgs;
 
 static void transform_heads(const ConvolveArgs *args, Images heads, Span tiles, Planes planes) {
@@ -23,7 +28,7 @@ static void transform_heads(const ConvolveArgs *args, Images heads, Span tiles, 
     }
 }
 
-static void finish_filter(ITEM *to, const ITEM *sums, i64 point_pitch, i64 channels) {
+static void store_points(ITEM *to, const ITEM *sums, i64 point_pitch, i64 channels) {
     for (i64 c = 0; c < channels; c += LANES) {
         ITEM taps[9][LANES];
         BOTH_WAYS(points_to_weights, SIDE, 3, load(sums + (i * SIDE + j) * point_pitch + c),
@@ -43,11 +48,10 @@ void winograd_weight(const void *arguments, void *const *operands, i64 chunk, vo
     ITEM *result = (ITEM *)operands[2] + chunk * args->filters * args->channels * 9;
     const Span tiles = take_span(&chunk, args->pixels, args->pixels_per_chunk);
 
-    const Planes data = new_planes(own->batch, odd_pitch(c.count), &scratch);
-    const Planes heads = new_planes(own->batch, odd_pitch(f.count), &scratch);
-    const Planes sums = new_planes(f.count, data.tile_pitch, &scratch);
-    const ITEM *zeros = new_zeros(most(c.count, f.count), &scratch);
-    const ITEM **rows = carve(&scratch, f.count, sizeof *rows);
+    const Planes data = planes_in(scratch, own->data), heads = planes_in(scratch, own->heads);
+    const Planes sums = planes_in(scratch, own->sums);
+    const ITEM *zeros = zeros_in(scratch, own->zeros_at, most(c.count, f.count));
+    const ITEM **rows = piece(scratch, own->rows_at);
     for (i64 r = 0; r < f.count; r++) rows[r] = heads.start + r;
 
     const Images data_images = {(const ITEM *)operands[0] + c.first,
@@ -77,10 +81,10 @@ void winograd_weight(const void *arguments, void *const *operands, i64 chunk, vo
                 product.panel = data.start + point * data.point_pitch + first;
                 product.vectors = least(width, c.count - first) / LANES;
                 product.sums = sums.start + point * sums.point_pitch + first;
-                ((Multiply *)(intptr_t)own->multiply)(&product);
+                own->multiply(&product);
             }
     }
     for (i64 r = 0; r < f.count; r++)
-        finish_filter(result + ((f.first + r) * args->channels + c.first) * 9,
-                      sums.start + r * sums.tile_pitch, sums.point_pitch, c.count);
+        store_points(result + ((f.first + r) * args->channels + c.first) * 9,
+                     sums.start + r * sums.tile_pitch, sums.point_pitch, c.count);
 }
