@@ -14,7 +14,7 @@ from minigraph.codegen.render import c_type, input_types, output_types, render
 from minigraph.codegen.structures import THREE_AXES, ConvolveArgs, i64, structure, three_axes
 from minigraph.cuda.launch import MOST_PARAMETER_BYTES, PACK_BYTES, WARP, Launch, sized_structure
 from minigraph.cuda.maps import broadcast_runs, constants_of, pointers_of
-from minigraph.families.contraction import Convolve, WeightParts
+from minigraph.families.contraction import LONG_SUM, SUM_BLOCK, Convolve, WeightParts
 from minigraph.families.copy import Copy
 from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
@@ -203,5 +203,7 @@ def contraction_launches(op: Convolve | WeightParts, step: Step) -> Iterator[Lau
         entry = "convolve"
         blocks *= divide_up(pixels, TILE)
         operands.append(bias[0] if bias else None)
-    kernel = _kernel("contraction", entry, ITEM=c_type(data.spec.dtype), TILE=TILE)
+    terms = op.pixels if isinstance(op, WeightParts) else channels * count_taps(op.sweep)
+    blocked = {"SUM_BLOCK": SUM_BLOCK} if terms > LONG_SUM else {}
+    kernel = _kernel("contraction", entry, ITEM=c_type(data.spec.dtype), TILE=TILE, **blocked)
     yield _launch(kernel, _ContractionArgs(shape=shape, blocks=blocks), operands, blocks)

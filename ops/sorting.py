@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,6 +19,31 @@ from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Op, Shapes, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import normalise_axis, with_size
+
+_BRIEF_SORT_SIZE = 1 << 20  # NumPy sorts this many values in about a tenth of a second
+
+
+def _interruptibly(function: Callable[[Array], Any], data: Array) -> Any:
+    """Return `function(data)`, but let Ctrl-C end the wait for it.
+
+    NumPy sees no signal while it sorts, so a long sort gets a thread. If that is abandoned it runs
+    to its end, on a copy of the data, since the original may be overwritten meanwhile.
+    """
+    if data.size <= _BRIEF_SORT_SIZE:
+        return function(data)
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function(data.copy()))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, daemon=True)  # an executor's thread would delay exit
+    thread.start()
+    while thread.is_alive():
+        thread.join(0.1)  # an endless wait can miss a signal that another thread received
+    return outcome.result()
 
 
 @register("topk")
@@ -63,7 +90,7 @@ class TopK(NumPyOp):
                 - 1
                 - np.flip(np.flip(rows, axis).argsort(axis, kind="stable"), axis)
             )
-        return rows, order.take(range(self.k), axis) if self.k > 0 else order, axis
+        return rows, order.take(np.arange(self.k), axis) if self.k > 0 else order, axis
 
     def _placed(self, values: Any, data: Array) -> Array:
         rows, order, axis = self._ranked(data)
@@ -72,6 +99,9 @@ class TopK(NumPyOp):
         return result.reshape(data.shape)
 
     def forward(self, data: Array) -> Any:
+        return _interruptibly(self._chosen, data)
+
+    def _chosen(self, data: Array) -> Any:
         if self.ret_typ == "mask":
             return self._placed(1, data)
         rows, order, axis = self._ranked(data)
@@ -79,7 +109,8 @@ class TopK(NumPyOp):
         return {"indices": order, "value": values, "both": (values, order)}[self.ret_typ]
 
     def backward(self, *arrays: Array) -> Any:
-        return self._placed(arrays[0], arrays[len(self.output_names())])
+        head, data = arrays[0], arrays[len(self.output_names())]
+        return _interruptibly(lambda data: self._placed(head, data), data)
 
     def gradient(
         self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]

@@ -1,5 +1,5 @@
 /* Channels-last convolution, dense layers, and their weights' gradients. Define ITEM (f32 or f64)
- * and TILE.
+ * and TILE, and SUM_BLOCK if the sums are long.
  *
  * Both are a product of two matrices that are never stored: a block gathers slices of them into
  * shared memory, and each thread keeps EACH by EACH sums of the block's tile.
@@ -54,6 +54,28 @@ INLINE void multiply(const Slice &left, const Slice &right, ITEM (&sums)[EACH][E
     __syncthreads();
 }
 
+/* A long sum restarts after every SUM_BLOCK terms, and its blocks are added in float64. Short sums
+ * are compiled without the totals, which would take 32 more registers. */
+struct Totals {
+#ifdef SUM_BLOCK
+    f64 values[EACH][EACH];
+#endif
+};
+
+/* Call this after each slice, with the numbers of terms that have been summed and that there are.
+ * After the last slice, `sums` holds the whole sums. */
+INLINE void carry(Totals &totals, ITEM (&sums)[EACH][EACH], i64 done, i64 terms) {
+#ifdef SUM_BLOCK
+    static_assert(SUM_BLOCK % SLICE == 0, "a block must be whole slices");
+    if (done % SUM_BLOCK && done < terms) return;
+    UNROLLED_FOR (int r = 0; r < EACH; r++)
+        UNROLLED_FOR (int c = 0; c < EACH; c++) {
+            totals.values[r][c] += sums[r][c];
+            sums[r][c] = done < terms ? 0 : (ITEM)totals.values[r][c];
+        }
+#endif
+}
+
 /* Rows are pixels and columns are filters; the sum runs over a patch. */
 GENERAL_KERNEL convolve(const ContractionArgs all, const ITEM *data, const ITEM *weights, ITEM *output,
                 const ITEM *bias) {
@@ -70,6 +92,7 @@ GENERAL_KERNEL convolve(const ContractionArgs all, const ITEM *data, const ITEM 
             pixels[n] = pixel_at(&args, least(first_pixel + line + n * ACROSS, args.pixels - 1));
 
         ITEM sums[EACH][EACH] = {};
+        Totals totals = {};
         for (i64 first = 0; first < taps * args.channels; first += SLICE) {
             const Item item = item_at(args, first + k);
             UNROLLED_FOR (int n = 0; n < EACH; n++) {
@@ -82,6 +105,7 @@ GENERAL_KERNEL convolve(const ContractionArgs all, const ITEM *data, const ITEM 
                                 : 0;
             }
             multiply(left, right, sums);
+            carry(totals, sums, first + SLICE, taps * args.channels);
         }
         UNROLLED_FOR (int r = 0; r < EACH; r++)
             UNROLLED_FOR (int c = 0; c < EACH; c++) {
@@ -109,12 +133,14 @@ GENERAL_KERNEL convolve_weight(const ContractionArgs all, const ITEM *data, cons
         const i64 first_item = take_digit(&part, divide_up(patch, TILE)) * TILE;
         const i64 first_filter = take_digit(&part, divide_up(args.filters, TILE)) * TILE;
         const i64 group = take_digit(&part, args.groups);
-        const i64 end = least((part + 1) * args.pixels_per_chunk, args.pixels);
+        const i64 begin = part * args.pixels_per_chunk;
+        const i64 end = least(begin + args.pixels_per_chunk, args.pixels);
         const i64 filter = group * args.filters + least(first_filter + at, args.filters - 1);
         const Item item = item_at(args, first_item + at);
 
         ITEM sums[EACH][EACH] = {};
-        for (i64 first = part * args.pixels_per_chunk; first < end; first += SLICE) {
+        Totals totals = {};
+        for (i64 first = begin; first < end; first += SLICE) {
             for (int k = threadIdx.x / TILE; k < SLICE; k += THREADS / TILE) {
                 const bool exists = first + k < end;
                 left[k][at] = exists ? heads[(first + k) * stride + filter] : 0;
@@ -123,6 +149,7 @@ GENERAL_KERNEL convolve_weight(const ContractionArgs all, const ITEM *data, cons
                                       : 0;
             }
             multiply(left, right, sums);
+            carry(totals, sums, first + SLICE - begin, end - begin);
         }
         UNROLLED_FOR (int c = 0; c < EACH; c++) {
             const Item made = item_at(args, first_item + threadIdx.x % ACROSS + c * ACROSS);

@@ -5,7 +5,7 @@ spatial axes, this is a dense layer. Each of the three is the gradient of the ot
 zeros, so an infinite weight on it gives NaN.
 
 The operands and the result have one floating-point type. The sums are kept in its accumulator type,
-which is float32 for float16.
+which is float32 for float16. A long sum is taken in blocks, whose results are added in float64.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minigraph.base import Array
+from minigraph.base import FLOAT64, Array
 from minigraph.families.copy import Region, assemble, copy_out
 from minigraph.families.map import cast, elementwise, full
 from minigraph.families.reduce import accumulator_type, sum_to
@@ -35,6 +35,11 @@ from minigraph.graph.build import apply, reshape
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Op, Output
 from minigraph.graph.spec import TensorSpec, divide_up
+
+# A running float32 sum of n like terms can be off by n * 1e-8 of its value. One of up to LONG_SUM
+# terms, which covers ordinary convolutions, is left whole. A longer one is taken in blocks that are
+# short enough to lose little, and long enough that adding their results costs next to nothing.
+LONG_SUM, SUM_BLOCK = 8192, 2048
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,20 @@ class Contraction(Op):
             read[to] = data[source]
             yield self._by_group(read)
 
+    def _zero_sums(self, like: Array, terms_per_tap: int) -> Array:
+        is_long = count_taps(self.sweep) * terms_per_tap > LONG_SUM
+        return np.zeros_like(like, FLOAT64 if is_long else None)
+
+
+def _matmul(left: Array, right: Array) -> Array:
+    """The products of two stacks of matrices. BLAS alone may keep one running sum."""
+    if left.shape[-1] <= LONG_SUM:
+        return np.asarray(left @ right)
+    total = np.zeros((*left.shape[:-1], right.shape[-1]), FLOAT64)
+    for first in range(0, left.shape[-1], SUM_BLOCK):
+        total += left[..., first : first + SUM_BLOCK] @ right[:, first : first + SUM_BLOCK]
+    return total
+
 
 @dataclass(frozen=True)
 class Convolve(Contraction):
@@ -83,10 +102,10 @@ class Convolve(Contraction):
 
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
         data, weight, *bias = inputs
-        result = np.zeros_like(outputs[0].array)
+        result = self._zero_sums(outputs[0].array, weight.shape[1])
         grouped = self._by_group(result)
         for read, matrix in zip(self._shifted(data), self._by_tap(weight), strict=True):
-            grouped += read @ matrix.swapaxes(1, 2)
+            grouped += _matmul(read, matrix.swapaxes(1, 2))
         outputs[0].store(result + bias[0] if bias else result)
 
     def gradient(
@@ -116,9 +135,9 @@ class ConvolveData(Contraction):
 
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
         head, weight, *bias = inputs
-        result = np.zeros_like(outputs[0].array)
+        result = self._zero_sums(outputs[0].array, len(weight) // self.groups)
         for (source, to), matrix in zip(taps(self.sweep), self._by_tap(weight), strict=True):
-            share = (self._by_group(head) @ matrix).swapaxes(0, 1)
+            share = _matmul(self._by_group(head), matrix).swapaxes(0, 1)
             result[to] += share.reshape(*head.shape[:-1], -1)[source]
         outputs[0].store(result + bias[0] if bias else result)
 
@@ -139,7 +158,7 @@ class ConvolveData(Contraction):
         ]
 
     def as_convolution(self, inputs: Sequence[Entry]) -> Sequence[Entry]:
-        """The same result by `Convolve`, once for each set of inputs a whole stride apart."""
+        """The same result by `Convolve`, once for each phase of the stride (see `_phases`)."""
         head, weight = inputs
         shape = self.result_specs([head.spec, weight.spec])[0].shape
         filters, channels, *kernel = weight.shape
@@ -156,7 +175,7 @@ class ConvolveData(Contraction):
         return [parts[0][0] if parts[0][0].shape == shape else assemble(shape, parts)]
 
     def as_one_convolution(self, inputs: Sequence[Entry]) -> Sequence[Entry]:
-        """The same without dilation: each phase is more filters, with kernels padded by zeros."""
+        """The same by one `Convolve`, with filters for every phase. It takes no dilation."""
         head, weight = inputs
         (filters, channels, *_), rank = weight.shape, len(self.sweep)
         strides = [axis.stride for axis in self.sweep]
@@ -199,14 +218,17 @@ def _interleaved(first: Iterable[int], second: Iterable[int]) -> list[int]:
 
 
 def _phases(axis: Axis) -> Iterator[tuple[Axis, slice, slice]]:
-    """For each remainder modulo the stride: a sweep over the outputs, its taps, and its inputs."""
-    step = axis.stride // math.gcd(axis.stride, axis.dilation)
-    for first in range(min(axis.stride, axis.size)):
-        reach = first + axis.pad
-        met = [t for t in range(axis.kernel) if (reach - t * axis.dilation) % axis.stride == 0]
-        if met:
+    """For each phase that a tap reaches: a sweep over the outputs, its taps, and its inputs.
+
+    A phase is the inputs that leave the same remainder, modulo the stride.
+    """
+    step = axis.stride // math.gcd(axis.stride, axis.dilation)  # between the taps of one phase
+    for tap in range(min(step, axis.kernel)):
+        first = (tap * axis.dilation - axis.pad) % axis.stride
+        if first < axis.size:
+            met = range(tap, axis.kernel, step)
             count = len(range(first, axis.size, axis.stride))
-            pad = (met[-1] * axis.dilation - reach) // axis.stride
+            pad = (met[-1] * axis.dilation - first - axis.pad) // axis.stride
             sweep = Axis(axis.outputs, count, len(met), 1, pad, step * axis.dilation // axis.stride)
             yield sweep, slice(met[-1], None, -step), slice(first, None, axis.stride)
 
@@ -226,7 +248,7 @@ class ConvolveWeight(Contraction):
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
         data, head = inputs
         transposed = self._by_group(head).swapaxes(1, 2)
-        each_tap = [transposed @ read for read in self._shifted(data)]
+        each_tap = [_matmul(transposed, read) for read in self._shifted(data)]
         outputs[0].store(np.stack(each_tap, axis=-1).reshape(outputs[0].array.shape))
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from minigraph.base import MXNetError
+from minigraph.families.contraction import Contraction
 from minigraph.families.copy import Copy
 from minigraph.families.fused import ColumnSums
 from minigraph.families.gather import Gather, Scatter
@@ -43,8 +44,10 @@ from minigraph.runtime.backend import NUMPY, Backend, Code, Frame, Operand, Pass
 from minigraph.runtime.options import BindOptions
 
 # A long launch runs in portions, and Ctrl-C is seen between them. This much work for each thread
-# takes about a twentieth of a second.
+# takes from a few milliseconds to a few tenths of a second.
 _PORTION_FLOPS = 1 << 32
+# Only contractions run near the peak. A sine, or one tap of a window, can take this much longer.
+_OTHER_FLOP_COST = 128
 _FLOPS_PER_BYTE = 8  # the arithmetic that takes as long as writing a byte to memory
 _MOST_CHUNKS = (1 << CHUNK_BITS) - 1  # in a portion
 _NOWHERE = Place(slot=-1)
@@ -67,8 +70,9 @@ _LAUNCHES: _Launches = {
 def _chunks_per_portion(step: Step, launch: Launch, threads: int) -> int:
     if launch.chunks <= threads:
         return launch.chunks
-    specs = [operand.spec for operand in step.inputs]
-    work = step.node.op.flops(specs, step.node.specs)
+    op, specs = step.node.op, [operand.spec for operand in step.inputs]
+    work = launch.flops or op.flops(specs, step.node.specs)
+    work *= 1 if isinstance(op, Contraction) else _OTHER_FLOP_COST
     work += _FLOPS_PER_BYTE * step.outputs[0].spec.nbytes
     each = max(launch.chunks * _PORTION_FLOPS // work, 1) * threads
     return min(each, launch.chunks, _MOST_CHUNKS)

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.base import Array, DType
+from minigraph.base import FLOAT64, Array, DType
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type
 from minigraph.codegen.structures import ConvolveArgs, three_axes
-from minigraph.families.contraction import Contraction
+from minigraph.families.contraction import LONG_SUM, SUM_BLOCK, Contraction
 from minigraph.families.fused import FusedContraction
 from minigraph.families.sweep import Sweep, as_three_axes, count_taps, kernel_sizes, output_sizes
 from minigraph.graph.spec import divide_up
@@ -94,8 +94,20 @@ class _Native(FusedContraction):
         return padded[:, : filters // groups].reshape(filters, channels, *kernel)
 
 
+@dataclass(frozen=True, kw_only=True)
 class Direct(_Native):
+    """Weights that are `unpadded` are one block, flattened, with a spare vector at its end."""
+
     name = "Convolve"
+
+    unpadded: bool = False
+
+    def plain_weights(self, weights: Array) -> Array:
+        if self.unpadded:
+            block = self.groups, 1, *kernel_sizes(self.sweep), -1
+            weights = weights[: -self.processor.lanes(weights.dtype)]
+            weights = weights.reshape(*block, self.epilogue.shape[-1] // self.groups)
+        return super().plain_weights(weights)
 
 
 class Winograd(_Native):
@@ -210,8 +222,10 @@ def _chunk_shape(
 
 
 def direct_launches(op: Direct, step: Step) -> Iterator[Launch]:
-    _, blocks, *_, channels, width = step.inputs[1].spec.shape
-    dtype, (*leading, filters) = step.inputs[0].spec.dtype, op.epilogue.shape
+    data, (*leading, filters) = step.inputs[0].spec, op.epilogue.shape
+    dtype, channels = data.dtype, data.shape[-1] // op.groups
+    width = op.vectors * op.processor.lanes(dtype)
+    blocks, run = divide_up(filters // op.groups, width), taps_per_pointer(op, channels)
     pixels, patch, item = math.prod(leading), count_taps(op.sweep) * channels, dtype.itemsize
     steps = op.processor.first_cache // (width * item)  # a panel of weights fills that cache
     # The data that one panel multiplies, and the chunk's sums, take half the second-level cache.
@@ -237,10 +251,17 @@ def direct_launches(op: Direct, step: Step) -> Iterator[Launch]:
         ),
         blocks_per_chunk=each,
         panel_steps=steps,
+        weights_pitch=filters // op.groups if op.unpadded else width,
+        span_taps=count_taps(op.sweep) // run,
+        span_depth=run * channels,
         sums=scratch.matrix(rows, each * width, item),
-        taps=reserve_taps(scratch, op, taps_per_pointer(op, channels), rows, channels, item),
+        taps=reserve_taps(scratch, op, run, rows, channels, item),
         epilogue=epilogue,
     )
+    if patch > LONG_SUM:
+        args.span_depth = min(args.span_depth, SUM_BLOCK)
+        args.span_taps = SUM_BLOCK // args.span_depth
+        args.totals_at = scratch.reserve(rows * args.sums.pitch * FLOAT64.itemsize)
     chunks = divide_up(pixels, rows) * op.groups * divide_up(blocks, each)
     callees = multiply_for(args, dtype), row_formula(args.epilogue, op.epilogue)
     yield Launch(

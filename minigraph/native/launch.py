@@ -38,6 +38,7 @@ class Launch(NamedTuple):
     chunks: int
     scratch_bytes: int = 0
     callees: Sequence[Callee] = ()
+    flops: int = 0  # if the kernel may do far more than its operator counts
 
 
 class Scratch:

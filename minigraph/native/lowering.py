@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from minigraph.base import FLOAT32
-from minigraph.families.contraction import Contraction, Convolve, ConvolveData, ConvolveWeight
+from minigraph.families.contraction import (
+    LONG_SUM,
+    Contraction,
+    Convolve,
+    ConvolveData,
+    ConvolveWeight,
+)
 from minigraph.families.copy import PackWeights, Piece, Region, read_through
 from minigraph.families.map import Map
 from minigraph.families.reduce import sum_to
@@ -28,6 +35,9 @@ _PARTS: dict[_Kind, type[DirectParts | WinogradParts | DepthwiseParts]] = {
 }
 # With fewer channels or filters, rearranging a convolution costs about what it saves.
 _MANY_CHANNELS = 32
+# Rows of a few filters are padded to a whole vector, which the fastest loop needs. With more rows
+# than this, the padding would take over half a megabyte, and memory matters more.
+_MOST_PADDED_ROWS = 8192
 
 
 def lower_contraction(
@@ -40,6 +50,8 @@ def lower_contraction(
         return op.as_convolution(node.inputs)
     if isinstance(op, Convolve):
         kind = _choose_kernel(op, node.inputs[1].spec, processor, options)
+        if kind is Depthwise and count_taps(op.sweep) > LONG_SUM:
+            kind = Direct  # the depthwise kernel keeps one running sum
         return [_packed_and_fused(kind, op, node, processor)]
     if isinstance(op, ConvolveWeight):
         (weight,) = node.specs
@@ -97,23 +109,39 @@ def _packed_and_fused(kind: _Kind, op: Convolve, node: Node, processor: Processo
         [sums + offsets if bias else sums], [dtype] * 2, dtype
     )
     epilogue = Map(formula, constants, shape)
-    vectors = processor.tile_vectors(shape[-1] // op.groups, dtype)
+    filters, lanes = shape[-1] // op.groups, processor.lanes(dtype)
+    vectors = processor.tile_vectors(filters, dtype)
+    convolve = kind(op.sweep, op.groups, epilogue=epilogue, vectors=vectors, processor=processor)
+    wastes_memory = 2 * filters <= lanes and weight.spec.size > filters * _MOST_PADDED_ROWS
     if kind is Depthwise:
         by_tap = Region.whole((op.groups, count_taps(op.sweep))).permuted((1, 0))
         packed = apply(
             PackWeights(by_tap.shape, (Piece(0, by_tap, Region.whole(by_tap.shape)),)), weight
         )
+    elif isinstance(convolve, Direct) and wastes_memory:
+        convolve, packed = replace(convolve, unpadded=True), _unpadded(weight, op, lanes)
     else:
-        packed = _in_blocks(weight, op, vectors * processor.lanes(dtype))
-    convolve = kind(op.sweep, op.groups, epilogue=epilogue, vectors=vectors, processor=processor)
+        packed = _in_blocks(weight, op, vectors * lanes)
     return apply(convolve, data, packed, *bias)
+
+
+def _filters_last(weight: Entry, op: Convolve) -> tuple[Entry, Region]:
+    """Where the weights can be read as (groups, *kernel, channels, filters of a group)."""
+    filters, channels, *kernel = weight.shape
+    weight, source = read_through(weight, (op.groups, filters // op.groups, channels, *kernel))
+    return weight, source.permuted((0, *range(3, len(source.shape)), 2, 1))
+
+
+def _unpadded(weight: Entry, op: Convolve, lanes: int) -> Entry:
+    """The kernel reads a whole vector from each row, so zeros follow the last."""
+    weight, source = _filters_last(weight, op)
+    piece = Piece(0, source, Region.whole(source.shape))
+    return apply(PackWeights((math.prod(source.shape) + lanes,), (piece,)), weight)
 
 
 def _in_blocks(weight: Entry, op: Convolve, width: int) -> Entry:
     """Pack weights as (groups, blocks, *kernel, channels, width), padded with zero filters."""
-    filters, channels, *kernel = weight.shape
-    weight, source = read_through(weight, (op.groups, filters // op.groups, channels, *kernel))
-    source = source.permuted((0, *range(3, len(source.shape)), 2, 1))
+    weight, source = _filters_last(weight, op)
     groups, *middle, filters = source.shape
     packed = Region.whole((groups, divide_up(filters, width), *middle, width))
     whole, rest = divmod(filters, width)

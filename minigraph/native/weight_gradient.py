@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from minigraph.base import Array
-from minigraph.families.contraction import ConvolveWeight, WeightParts
+from minigraph.families.contraction import SUM_BLOCK, ConvolveWeight, WeightParts
 from minigraph.families.sweep import count_taps, output_sizes
 from minigraph.graph.op import Output, Req
 from minigraph.graph.spec import TensorSpec, divide_up
@@ -56,11 +56,11 @@ class Parts(WeightParts):
     vectors: int = 1
 
 
-def _part_size(count: int, least: int, chunks_in_each: int) -> int:
+def _part_size(count: int, least: int, batch: int, chunks_in_each: int) -> int:
+    """A part's total is a running sum of its batches, so it has at most SUM_BLOCK of them."""
     parts = min(divide_up(_LEAST_CHUNKS, chunks_in_each), max(count // least, 1))
-    return divide_up(
-        count, 1 << parts.bit_length() - 1
-    )  # a power of two suits most counts of threads
+    parts = 1 << parts.bit_length() - 1  # a power of two suits most counts of threads
+    return divide_up(count, max(parts, divide_up(count, SUM_BLOCK * batch)))
 
 
 class DirectParts(Parts):
@@ -77,7 +77,9 @@ class DirectParts(Parts):
         each_filters = even_runs(filters, side, TILE_ROWS)
         vectors = cpu.tile_vectors(taps * each_channels, weight.dtype)
         chunks = op.groups * divide_up(channels, each_channels) * divide_up(filters, each_filters)
-        pixels = _part_size(images * math.prod(output_sizes(op.sweep)), _LEAST_PIXELS, chunks)
+        pixels = _part_size(
+            images * math.prod(output_sizes(op.sweep)), _LEAST_PIXELS, _BATCH_PIXELS, chunks
+        )
         batch = even_runs(pixels, _BATCH_PIXELS)
         sizes = {"channels": each_channels, "filters": each_filters, "batch": batch}
         return cls(op.sweep, op.groups, pixels=pixels, vectors=vectors, **sizes)
@@ -109,7 +111,7 @@ class WinogradParts(Parts):
             even_runs(n, _WINOGRAD_SIDE, lanes) for n in (channels, filters)
         )
         chunks = divide_up(channels, each_channels) * divide_up(filters, each_filters)
-        tiles = _part_size(images * count_tiles(op.sweep), _LEAST_TILES, chunks)
+        tiles = _part_size(images * count_tiles(op.sweep), _LEAST_TILES, _BATCH_TILES, chunks)
         sizes = {
             "channels": each_channels,
             "filters": each_filters,
@@ -125,7 +127,12 @@ class DepthwiseParts(Parts):
 
     @classmethod
     def planned(cls, op: ConvolveWeight, images: int, weight: TensorSpec, cpu: Processor) -> Self:
-        pixels = _part_size(images * math.prod(output_sizes(op.sweep)), _LEAST_DEPTHWISE_PIXELS, 1)
+        pixels = _part_size(
+            images * math.prod(output_sizes(op.sweep)),
+            _LEAST_DEPTHWISE_PIXELS,
+            _LEAST_DEPTHWISE_BATCH,
+            1,
+        )
         batch = max(depthwise_batch(op.groups * weight.dtype.itemsize, cpu), _LEAST_DEPTHWISE_BATCH)
         return cls(op.sweep, op.groups, pixels=pixels, channels=1, filters=1, batch=batch)
 

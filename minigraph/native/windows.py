@@ -29,6 +29,11 @@ _STAGED_ELEMENTS = 4096  # of a channels-first tile, which should stay in the fi
 _LEAST_PLANE_ELEMENTS = 256  # a smaller plane would be mostly its border and slack
 _LEAST_PLANE_ROWS = 4  # so that neighbouring windows share the rows that are staged
 _ROW_ELEMENTS = 1 << 14  # of a channels-last tile, so that threads can share one long row
+# Ctrl-C is not seen inside a chunk, so very large windows get chunks of about this many taps.
+_CHUNK_TAPS = 1 << 24
+# The channels-first kernel also pools the border of each row, which is as wide as the window. This
+# bounds the taps that it wastes on one row.
+_MOST_BORDER_TAPS = 1 << 29
 
 
 def window_launches(op: Window, step: Step, processor: Processor) -> Iterator[Launch]:
@@ -47,17 +52,21 @@ def window_launches(op: Window, step: Step, processor: Processor) -> Iterator[La
         count_padding=op.count_padding,
         source_size=source.spec.size,
     )
+    most_windows = divide_up(_CHUNK_TAPS, count_taps(sweep))
     planar = inner == 1 and _suits_planes(sweep)
     if planar:
         depth, height, width = _planar_grid(sweep, backward)
-        rows, columns = args.tile_rows, args.tile_columns = _planar_tile(sweep, height, width)
+        rows, columns = _planar_tile(sweep, height, width, most_windows)
+        args.tile_rows, args.tile_columns = rows, columns
         elements = rows * columns * strides
         _reserve_planes(args, scratch, backward, work, processor)
+        windows = rows * args.planes.pitch
     else:
         depth, height, width = input_sizes(sweep) if backward else output_sizes(sweep)
-        rows, columns = 1, min(width, divide_up(_ROW_ELEMENTS, inner))
+        rows, columns = 1, min(width, divide_up(min(_ROW_ELEMENTS, most_windows), inner))
         args.tile_rows, args.tile_columns = rows, columns
         elements = columns * inner * (1 if backward else strides)
+        windows = divide_up(elements, strides)
     listed = count_taps(sweep)
     if backward and not planar:  # it keeps a list of taps for each phase of the stride
         deep, high, wide = sweep
@@ -66,7 +75,8 @@ def window_launches(op: Window, step: Step, processor: Processor) -> Iterator[La
         listed = wide.stride * args.taps_per_phase
     args.taps_at = scratch.reserve(listed * ctypes.sizeof(tap))
     args.tiles = tiles = outer * depth * divide_up(height, rows) * divide_up(width, columns)
-    args.tiles_per_chunk, chunks = tiles_in_chunks(tiles, elements)
+    each, _ = tiles_in_chunks(tiles, elements)
+    args.tiles_per_chunk = each = min(each, divide_up(most_windows, windows))
     # Streaming needs each row to be whole cache lines. A row is a pixel's channels or, in
     # channels-first data, the whole width of an image.
     row = sweep[2].size * (columns == width) if planar else inner
@@ -84,11 +94,14 @@ def window_launches(op: Window, step: Step, processor: Processor) -> Iterator[La
         KIND=f"POOL_{op.kind.upper()}",
         STRIDE=sweep[2].stride,
     ).taking(WindowArgs, tap)
-    yield Launch(kernel, args, [source, target, winners], chunks, scratch.size)
+    chunks, flops = divide_up(tiles, each), tiles * windows * count_taps(sweep)
+    yield Launch(kernel, args, [source, target, winners], chunks, scratch.size, flops=flops)
 
 
 def _suits_planes(sweep: Sweep) -> bool:
     """Whether window_first.c suits. window_last.c takes any window in either layout."""
+    if sweep[2].kernel // sweep[2].stride * count_taps(sweep) > _MOST_BORDER_TAPS:
+        return False
     return all(axis.stride <= _MOST_PLANAR and axis.pad <= _MOST_PLANAR for axis in sweep)
 
 
@@ -104,14 +117,16 @@ def _planar_grid(sweep: Sweep, backward: bool) -> tuple[int, ...]:
     )
 
 
-def _planar_tile(sweep: Sweep, height: int, width: int) -> tuple[int, int]:
+def _planar_tile(sweep: Sweep, height: int, width: int, most_windows: int) -> tuple[int, int]:
     """The rows and columns of a tile."""
     deep, high, wide = sweep
     room = max(_STAGED_ELEMENTS // (deep.kernel * high.stride * wide.stride), _LEAST_PLANE_ELEMENTS)
-    columns = even_runs(width, room // min(height, _LEAST_PLANE_ROWS))
-    # A plane has a border for the windows at its edges, and a tile is at least as high as that.
+    # A plane has a border for the windows at its edges, so a smaller tile wastes more.
     border_rows, border_columns = (high.kernel - 1) // high.stride, wide.kernel // wide.stride + 2
-    return even_runs(height, max(room // (columns + border_columns), border_rows)), columns
+    widest = min(room // min(height, _LEAST_PLANE_ROWS), max(most_windows, border_columns))
+    columns = even_runs(width, widest)
+    pitch = columns + border_columns
+    return even_runs(height, min(max(room // pitch, border_rows), most_windows // pitch)), columns
 
 
 def _reserve_planes(

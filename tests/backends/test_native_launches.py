@@ -96,6 +96,7 @@ def test_portions_of_any_size_give_the_same_bits(steps, monkeypatch):
         (Direct, 3, 70, 1, (2, 3)),
         (Direct, 6, 10, 2, (4,)),
         (Direct, 2, 3, 1, (2, 1, 3)),
+        (Direct, 4200, 4, 2, (1, 2)),  # unpadded
         (Winograd, 33, 83, 1, (3, 3)),
         (Depthwise, 19, 19, 19, (2, 3)),
     ],

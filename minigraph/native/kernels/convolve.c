@@ -1,9 +1,11 @@
 /* Channels-last convolution, and dense layers.
  *
- * A chunk is a run of pixels by a run of blocks of filters. Its sums accumulate in scratch, and
- * the epilogue writes them out. Weights are packed as [group][block][tap][channel][filter], and
- * padded with zeros to whole blocks. They are taken a panel at a time, which stays in the
- * first-level cache.
+ * A chunk is a run of pixels by a run of blocks of filters. Its sums accumulate in scratch, and the
+ * epilogue writes them out. Weights are packed as [group][block][tap][channel][filter]. They are
+ * taken a panel at a time, which stays in the first-level cache.
+ *
+ * A long sum is divided into spans of its terms. Each is summed from zero, and added to a total in
+ * float64. The spans follow from the shapes, and the panels within one do not change its order.
  */
 #include "rows.h"
 #include "taps.h"
@@ -13,10 +15,70 @@ typedef struct {
     Multiply *multiply;
     i64 blocks_per_chunk;
     i64 panel_steps; /* the most rows of weights in a panel */
-    Matrix sums;     /* [pixel][filter] */
+    /* The length of a row of weights. If it is less than a vector, the spare lanes read the rows
+     * that follow, and their sums are ignored. */
+    i64 weights_pitch;
+    i64 span_taps, span_depth; /* the pointers in a span, and the items that it takes from each */
+    i64 totals_at;             /* laid out as the sums are, if there are several spans */
+    Matrix sums;               /* [pixel][filter] */
     TapSpace taps;
     Rows epilogue;
 } DirectArgs;
+
+typedef struct {
+    Taps taps;
+    const ITEM *weights;
+    ITEM *sums;
+    i64 pixels, filters;
+} Chunk;
+
+INLINE i64 count_block_items(const DirectArgs *direct) {
+    return count_taps(&direct->shape) * direct->shape.channels * direct->weights_pitch;
+}
+
+/* Set the chunk's sums to those over some pointers, and over some items behind each. */
+static void sum_span(const DirectArgs *direct, const Chunk *chunk, Span pointers, Span items) {
+    const i64 width = direct->shape.vectors * LANES, pitch = direct->weights_pitch;
+    const i64 block_size = count_block_items(direct), filters = chunk->filters;
+    const i64 depth = divide_up(items.count, divide_up(items.count, direct->panel_steps));
+    const i64 together = depth < items.count ? 1 : direct->panel_steps / depth;
+    Product product = {
+        .count = chunk->pixels, .step = 1, .panel_pitch = pitch, .sums_pitch = direct->sums.pitch};
+    for (i64 t = 0; t < pointers.count; t += together)
+        for (i64 k = 0; k < items.count; k += depth) {
+            const i64 tap = pointers.first + t;
+            product.rows = chunk->taps.reads + tap * chunk->pixels;
+            product.taps = least(together, pointers.count - t);
+            product.skip = items.first + k;
+            product.depth = least(depth, items.count - k);
+            product.mode = t || k ? RESUME : START;
+            const ITEM *panels = chunk->weights + (tap * chunk->taps.depth + product.skip) * pitch;
+            const i64 size = product.taps * product.depth * pitch;
+            product.ahead = spread_over(&product, NULL, size * sizeof(ITEM));
+            for (i64 filter = 0; filter < filters; filter += width) {
+                product.panel = panels + filter / width * block_size;
+                product.vectors = divide_up(least(width, filters - filter), LANES);
+                product.sums = chunk->sums + filter;
+                product.ahead.start =
+                    filter + width < filters ? product.panel + block_size : panels + size;
+                direct->multiply(&product);
+            }
+        }
+}
+
+static void sum_all_spans(const DirectArgs *direct, const Chunk *chunk, f64 *restrict totals) {
+    const i64 pitch = direct->sums.pitch, count = chunk->taps.count, depth = chunk->taps.depth;
+    memset(totals, 0, chunk->pixels * pitch * sizeof *totals);
+    for (i64 tap = 0; tap < count; tap += direct->span_taps)
+        for (i64 item = 0; item < depth; item += direct->span_depth) {
+            sum_span(direct, chunk, (Span){tap, least(direct->span_taps, count - tap)},
+                     (Span){item, least(direct->span_depth, depth - item)});
+            for (i64 row = 0; row < chunk->pixels * pitch; row += pitch)
+                for (i64 f = 0; f < chunk->filters; f++) totals[row + f] += chunk->sums[row + f];
+        }
+    for (i64 row = 0; row < chunk->pixels * pitch; row += pitch)
+        for (i64 f = 0; f < chunk->filters; f++) chunk->sums[row + f] = (ITEM)totals[row + f];
+}
 
 /* The operands are the data, the packed weights, and the epilogue's. */
 void convolve(const void *arguments, void *const *operands, i64 chunk, void *scratch) {
@@ -34,30 +96,13 @@ void convolve(const void *arguments, void *const *operands, i64 chunk, void *scr
     const Taps taps = new_taps(args, &direct->taps, args->channels, scratch);
     point(&taps, (const ITEM *)operands[0] + group * args->channels, first, pixels);
 
-    const i64 block_size = taps.count * taps.depth * width;
-    const ITEM *weights = (const ITEM *)operands[1] + (group * blocks + first_block) * block_size;
-    const i64 depth = divide_up(taps.depth, divide_up(taps.depth, direct->panel_steps));
-    const i64 together = depth < taps.depth ? 1 : direct->panel_steps / depth;
-    Product product = {.count = pixels, .step = 1, .panel_pitch = width, .sums_pitch = pitch};
-    for (i64 tap = 0; tap < taps.count; tap += together)
-        for (i64 skip = 0; skip < taps.depth; skip += depth) {
-            product.rows = taps.reads + tap * pixels;
-            product.taps = least(together, taps.count - tap);
-            product.skip = skip;
-            product.depth = least(depth, taps.depth - skip);
-            product.mode = tap || skip ? RESUME : START;
-            const ITEM *panels = weights + (tap * taps.depth + skip) * width;
-            const i64 size = product.taps * product.depth * width;
-            product.ahead = spread_over(&product, NULL, size * sizeof(ITEM));
-            for (i64 filter = 0; filter < filters; filter += width) {
-                product.panel = panels + filter / width * block_size;
-                product.vectors = divide_up(least(width, filters - filter), LANES);
-                product.sums = sums + filter;
-                product.ahead.start =
-                    filter + width < filters ? product.panel + block_size : panels + size;
-                direct->multiply(&product);
-            }
-        }
+    const ITEM *weights =
+        (const ITEM *)operands[1] + (group * blocks + first_block) * count_block_items(direct);
+    const Chunk own = {taps, weights, sums, pixels, filters};
+    if (direct->span_taps < taps.count || direct->span_depth < taps.depth)
+        sum_all_spans(direct, &own, piece(scratch, direct->totals_at));
+    else
+        sum_span(direct, &own, (Span){0, taps.count}, (Span){0, taps.depth});
     const Box box = {first, pixels, group * args->filters + first_block * width, filters};
     run_epilogue(&direct->epilogue, sums, pitch, operands + 2, box);
 }
