@@ -18,6 +18,8 @@ import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import platformdirs
+
 
 def digest(*parts: str | bytes) -> str:
     hashed = hashlib.sha256()
@@ -35,7 +37,9 @@ def digest_files(*folders: Path) -> str:
 def directory() -> Path:
     """The user's cache folder, or one that lasts as long as the process if that is unsafe."""
     try:
-        path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "minigraph"
+        if chosen := os.environ.get("XDG_CACHE_HOME"):  # platformdirs heeds it only on some systems
+            return _prepared(Path(chosen, "minigraph").resolve())
+        path = platformdirs.user_cache_path("minigraph", appauthor=False)
         return _prepared(path.resolve())
     except (OSError, RuntimeError) as error:
         _warn_not_kept(error)

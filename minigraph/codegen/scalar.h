@@ -48,6 +48,10 @@ REINTERPRET(bits_f64, f64, uint64_t)
 REINTERPRET(from_bits_f32, uint32_t, f32)
 REINTERPRET(from_bits_f64, uint64_t, f64)
 
+#if defined(__x86_64__) && !defined(__FMA__) && !defined(__FP_FAST_FMA) && !defined(__cplusplus)
+#include "software_fma.h"
+#endif
+
 /* widen_T gives the value that arithmetic uses, and narrow_T the value that is stored. A GPU's own
  * conversions give the same bits as the portable ones, apart from NaN payloads. */
 #ifdef __CUDA_FP16_H__

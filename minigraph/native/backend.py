@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import platform
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -176,13 +177,18 @@ class _NativeCode(Code):
 @functools.cache
 def load() -> Backend:
     """The native back end, or NumPy's, with one warning, if C cannot be compiled here."""
-    try:
-        return NativeBackend()
-    except (MXNetError, OSError) as error:
-        warnings.warn(
-            f"minigraph is running on NumPy, which is slower: {error}. To fix: install gcc or "
-            "clang, or set MINIGRAPH_CPU=numpy to choose this.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-        return NUMPY
+    if platform.system() == "Windows":
+        problem = "the native kernels need POSIX threads and signals, which Windows does not have"
+        fix = "run under WSL"
+    else:
+        try:
+            return NativeBackend()
+        except (MXNetError, OSError) as error:
+            problem, fix = str(error), "install gcc or clang"
+    warnings.warn(
+        f"minigraph is running on NumPy, which is slower: {problem}. To fix: {fix}, or set "
+        "MINIGRAPH_CPU=numpy to choose this.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    return NUMPY

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import os
 import platform
 import shlex
@@ -27,7 +28,7 @@ _TARGETS = (("-march=native", "-mprefer-vector-width=512"), ("-mcpu=native",), (
 
 
 class Compiler(Loader):
-    """Raises MXNetError if there is none. `CC` may name one, with flags of its own."""
+    """Raises MXNetError if there is none. `CC` may name one, as in "ccache gcc -O2"."""
 
     def __init__(self) -> None:
         chosen = shlex.split(os.environ.get("CC", ""))
@@ -35,11 +36,18 @@ class Compiler(Loader):
         program = next(filter(None, map(shutil.which, names)), None)
         if program is None:
             raise MXNetError(f"no C compiler was found (looked for {', '.join(names)})")
-        super().__init__([program, *chosen[1:]], KERNELS, _FLAGS, _TARGETS, _processor())
+        command = [program, *chosen[1:]]
+        # Our flags go after the launchers and the compiler, but before the user's, which then win.
+        programs = {at: path for at, word in enumerate(command) if (path := shutil.which(word))}
+        words = itertools.takewhile(lambda word: not word.startswith("-"), command)
+        self._flags_at = max(len([*words]), max(programs) + 1)
+        # A new version of the compiler behind a launcher must not find the old one's kernels.
+        versions = [(path, os.stat(path).st_mtime_ns) for path in programs.values()]
+        super().__init__(command, KERNELS, _FLAGS, _TARGETS, _processor(), versions)
 
     def commands(self, flags: Sequence[str]) -> Sequence[Sequence[str]]:
-        program, *chosen = self.command
-        return [[program, *_FLAGS, *target, *flags, *chosen] for target in _TARGETS]
+        programs, chosen = self.command[: self._flags_at], self.command[self._flags_at :]
+        return [[*programs, *_FLAGS, *target, *flags, *chosen] for target in _TARGETS]
 
     def open(self, binary: Path, symbols: Sequence[str]) -> Sequence[int]:
         """The functions' addresses. A library is never unloaded."""

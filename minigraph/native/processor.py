@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from minigraph.base import DType, MXNetError
@@ -13,6 +13,7 @@ from minigraph.graph.spec import divide_up
 
 # The bytes in each level, for systems that do not report them.
 _USUAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 16 << 20}
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 class Processor(NamedTuple):
@@ -61,8 +62,33 @@ def _default_threads() -> int:
     if outermost.isdecimal() and int(outermost):
         return int(outermost)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:  # a container may be given less time than the cores that it sees
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-    except (OSError, ValueError):
-        return cores or 1
-    return min(cores or 1, math.ceil(quota / period))
+    return min([cores or 1, *_cpu_quotas()])
+
+
+def _cpu_quotas() -> Iterator[int]:
+    """How many cores' worth of time this process's cgroup, and each one above it, may use.
+
+    A container or a service may be given less time than the cores that it sees.
+    """
+    try:
+        lines = _OWN_CGROUPS.read_text(errors="surrogateescape").splitlines()
+    except OSError:
+        lines = ["0::/"]
+    for line in lines:
+        controllers, _, name = line.partition(":")[2].partition(":")
+        if not controllers:  # version 2
+            root, files = _CGROUP_ROOT, ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            root, files = _CGROUP_ROOT / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        # A container may have its own cgroup mounted as the root, so the deeper ones can be absent.
+        own = PurePosixPath(name.lstrip("/"))
+        for group in (own, *own.parents):
+            try:
+                text = " ".join((root / group / file).read_text() for file in files)
+                quota, period = map(int, text.split())
+            except (OSError, ValueError):  # version 2 writes "max" for no limit
+                continue
+            if quota > 0:  # and version 1 writes -1
+                yield divide_up(quota, period)
