@@ -1,24 +1,25 @@
-"""What tiles and chunks are chosen from: the registers, the caches and the cores."""
+"""The facts that decide the sizes of tiles and chunks: the registers, caches and cores."""
 
 from __future__ import annotations
 
 import functools
-import math
 import os
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from minigraph.base import DType, MXNetError
 from minigraph.graph.spec import divide_up
 
-TILE_ROWS = 6  # as in tile.h
+# The bytes in each level, for systems that do not report them.
 _USUAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 16 << 20}
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 class Processor(NamedTuple):
     """Sizes are in bytes. The first two caches are each core's own."""
 
-    registers: int
+    most_vectors: int  # across a register tile, or in a group that pooling works on together
     vector_bytes: int
     first_cache: int
     second_cache: int
@@ -28,9 +29,9 @@ class Processor(NamedTuple):
         return self.vector_bytes // dtype.itemsize
 
     def tile_vectors(self, columns: int, dtype: DType) -> int:
-        """How wide a register tile is: as wide as may be, but even, so that none is narrow."""
+        """The vectors across each register tile, when the fewest tiles share `columns` evenly."""
         needed = divide_up(columns, self.lanes(dtype))
-        return divide_up(needed, divide_up(needed, self.registers // 8))
+        return divide_up(needed, divide_up(needed, self.most_vectors))
 
 
 def cache_sizes() -> list[int]:
@@ -61,8 +62,33 @@ def _default_threads() -> int:
     if outermost.isdecimal() and int(outermost):
         return int(outermost)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:  # a container may be given less time than the cores that it sees
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-    except (OSError, ValueError):
-        return cores or 1
-    return min(cores or 1, math.ceil(quota / period))
+    return min([cores or 1, *_cpu_quotas()])
+
+
+def _cpu_quotas() -> Iterator[int]:
+    """How many cores' worth of time this process's cgroup, and each one above it, may use.
+
+    A container or a service may be given less time than the cores that it sees.
+    """
+    try:
+        lines = _OWN_CGROUPS.read_text(errors="surrogateescape").splitlines()
+    except OSError:
+        lines = ["0::/"]
+    for line in lines:
+        controllers, _, name = line.partition(":")[2].partition(":")
+        if not controllers:  # version 2
+            root, files = _CGROUP_ROOT, ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            root, files = _CGROUP_ROOT / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        # A container may have its own cgroup mounted as the root, so the deeper ones can be absent.
+        own = PurePosixPath(name.lstrip("/"))
+        for group in (own, *own.parents):
+            try:
+                text = " ".join((root / group / file).read_text() for file in files)
+                quota, period = map(int, text.split())
+            except (OSError, ValueError):  # version 2 writes "max" for no limit
+                continue
+            if quota > 0:  # and version 1 writes -1
+                yield divide_up(quota, period)
