@@ -51,7 +51,11 @@ def sized_structure(template: str, sizes: tuple[int, ...], **fields: Any) -> Any
 def generated_kernel(
     header: str, name: str, plan: Plan, args: Any, pointers: Sequence[str], body: Sequence[str]
 ) -> Kernel:
-    """A kernel around the templates in `header`, whose `body` knows its plan as `Plan`."""
+    """A kernel around the templates in `header`, whose `body` knows its plan as `Plan`.
+
+    ptxas may spill a few registers to fit more blocks on a processor. It does not for the kernels
+    that were timed. Heavier ones have ROOMY in their plans, and ask for only one block at a time.
+    """
     members = [
         f"typedef {value} {key};"
         if isinstance(value, str)
@@ -62,7 +66,7 @@ def generated_kernel(
     parts = [
         f'#include "{header}"',
         "\n    ".join(["struct ENTRY_plan {", *members]) + "\n};",
-        f"KERNEL({plan['THREADS']}) ENTRY({parameters}) {{",
+        f"KERNEL({plan['THREADS']}{', 1' if plan.get('ROOMY') else ''}) ENTRY({parameters}) {{",
         *(f"    {line}" for line in ("typedef ENTRY_plan Plan;", *body)),
         "}\n",
     ]

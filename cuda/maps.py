@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from minigraph.base import FLOAT64
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type, input_types, output_types, render
 from minigraph.codegen.structures import f64, structure, u32
@@ -23,7 +24,7 @@ from minigraph.cuda.launch import (
 )
 from minigraph.families.copy import broadcast_strides, merge_axes
 from minigraph.families.map import Map
-from minigraph.graph.formula import Formula
+from minigraph.graph.formula import FROM_LIBM, Formula
 from minigraph.graph.op import Req
 from minigraph.graph.spec import Shape, divide_up
 from minigraph.runtime.backend import Step
@@ -84,6 +85,10 @@ def arithmetic_of(formula: Formula, holder: str) -> tuple[list[str], list[str]]:
         *(f"    y{n}[n] = v{result};" for n, result in enumerate(formula.results)),
         "}",
     ]
+
+
+def is_heavy(formula: Formula) -> bool:
+    return any(step.kind in FROM_LIBM or step.dtype == FLOAT64 for step in formula.instructions)
 
 
 def map_launches(op: Map, step: Step) -> Iterator[Launch]:
@@ -164,5 +169,5 @@ def _map_kernel(
         *(f"    {line}" for line in work),
         "});",
     ]
-    plan = {"THREADS": _THREADS, "WIDTH": width, "PACKS": packs}
+    plan = {"THREADS": _THREADS, "WIDTH": width, "PACKS": packs, "ROOMY": is_heavy(formula)}
     return generated_kernel("map.h", "map", plan, args, pointers_of(formula), body)

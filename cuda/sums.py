@@ -22,7 +22,7 @@ from minigraph.cuda.launch import (
     sized_structure,
     template_kernel,
 )
-from minigraph.cuda.maps import arithmetic_of, constants_of, pointers_of
+from minigraph.cuda.maps import arithmetic_of, constants_of, is_heavy, pointers_of
 from minigraph.families.fused import ColumnSums
 from minigraph.families.map import Map
 from minigraph.families.reduce import SUMS, Reduce
@@ -202,6 +202,7 @@ def _column_kernel(
         "WIDTH": width,
         "ROWS": columns.rows,
         "SUMS": summed,
+        "ROOMY": is_heavy(formula),
         "SQUARES": sums.squares,
         "Item": c_type(output_types(formula)[-1]),
         "Result": c_type(sums.dtype),

@@ -195,7 +195,7 @@ def depthwise_launches(layer: Depthwise, step: Step) -> Iterator[Launch]:
     kernel = template_kernel(
         "depthwise.h",
         f"depthwise_{layer.writes}",
-        tiling.plan(CHANNELS=_PART_CHANNELS),
+        tiling.plan(CHANNELS=_PART_CHANNELS, ROOMY=layer.dtype == FLOAT16),
         type(args),
         first=factor,
         second=factor,

@@ -11,7 +11,8 @@ from minigraph.base import MXNetError, suggest
 from minigraph.context import Context
 from minigraph.formats.files import PathLike
 from minigraph.frontend.compat import absent_module, not_offered
-from minigraph.graph.names import is_label, name_some
+from minigraph.frontend.names import name_some
+from minigraph.graph.names import is_label
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.ndarray.stored import load_named, without_prefixes
 from minigraph.runtime.context import as_context

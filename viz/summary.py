@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigraph.base import FLOAT32, MXNetError
-from minigraph.graph.names import name_some
+from minigraph.frontend.names import name_some
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import TensorSpec, is_known
 from minigraph.symbol.symbol import Symbol

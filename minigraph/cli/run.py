@@ -16,7 +16,8 @@ import minigraph as mx
 from minigraph.base import Array, MXNetError, suggest
 from minigraph.cli.arguments import add_command, add_named
 from minigraph.formats.files import write_files
-from minigraph.graph.names import is_label, name_some
+from minigraph.frontend.names import name_some
+from minigraph.graph.names import is_label
 from minigraph.graph.spec import format_shape
 from minigraph.runtime.backend import backend_for
 from minigraph.symbol.executor import Executor

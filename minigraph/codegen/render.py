@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from minigraph.base import (
@@ -49,17 +49,20 @@ def output_types(formula: Formula) -> list[DType]:
 
 
 def render(
-    formula: Formula, element: str, constant: str, index: str
+    formula: Formula, element: str, constant: str, index: str, numbers: Collection[int] = ()
 ) -> tuple[list[str], list[str]]:
     """Return the statements that are the same for all elements, and those for one element.
 
     `element` and `constant` are patterns for reading one by its number. Instruction `n` defines
-    the variable `vn`.
+    the variable `vn`. The inputs listed in `numbers` have one value, which is read once from `inN`.
     """
     uniform: list[str] = []
     varying: list[str] = []
     for number, step in enumerate(formula.instructions):
-        if step.kind == "input":
+        is_number = step.kind == "input" and step.value in numbers
+        if is_number:
+            text = f"*in{step.value}"
+        elif step.kind == "input":
             text = element.format(step.value)
         elif step.kind == "constant":
             text = _cast(constant.format(step.value), FLOAT64, step.dtype)
@@ -69,7 +72,7 @@ def render(
             text = index
         else:
             text = _operation(step, formula.instructions)
-        lines = uniform if step.kind in ("constant", "literal") else varying
+        lines = uniform if is_number or step.kind in ("constant", "literal") else varying
         lines.append(f"const {c_type(step.dtype)} v{number} = {text};")
     return uniform, varying
 

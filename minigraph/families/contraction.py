@@ -49,7 +49,7 @@ class Contraction(Primitive):
 
     sweep: Sweep
     groups: int = 1
-    tolerant: bool = False  # whether it, and its gradients, may have Winograd's error
+    tolerant: bool = False  # whether it and its gradients may have Winograd's error
 
     def widened(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
         """The same on operands of the accumulator type, for kernels that take no narrower ones."""

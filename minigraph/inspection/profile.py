@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from minigraph.graph.op import Req
 from minigraph.inspection.describe import describe_plan
+from minigraph.ndarray.imperative import copy_tensor
 from minigraph.runtime.backend import Frame, Operand, Runner, allocate, synchronize
 from minigraph.runtime.call import Call
-from minigraph.runtime.imperative import copy_tensor
 from minigraph.runtime.program import ARENA_SLOT
 from minigraph.runtime.tensor import SparseTensor
 

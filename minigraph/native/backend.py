@@ -133,7 +133,8 @@ class _NativeCode(Code):
         self._run = backend.run_launches
         each_step = [backend.launches_for(step) for step in steps]
         listed = [(step, x) for step, each in zip(steps, each_step, strict=True) for x in each]
-        kernels = [x.kernel for _, launch in listed for x in (launch, *launch.callees)]
+        kernels = [launch.kernel for _, launch in listed]
+        kernels += [callee.kernel for _, launch in listed for callee in launch.callees]
         addresses, threads = backend.compiler.load(kernels), count_threads()
         rows = []
         self._kept: list[object] = []  # what the table points to

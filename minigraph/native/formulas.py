@@ -11,8 +11,9 @@ from minigraph.graph.formula import Formula
 
 
 @functools.cache
-def formula_kernel(formula: Formula) -> Kernel:
-    _, setup, loop = _parts(formula, "count")
+def formula_kernel(formula: Formula, numbers: tuple[int, ...]) -> Kernel:
+    """The inputs in `numbers` have no axes, so they are kept in registers, as constants are."""
+    _, setup, loop = _parts(formula, "count", numbers)
     parameters = "i64 count, void *const *operands, const f64 *constants, i64 first"
     return _function("formula", parameters, [*setup, *loop])
 
@@ -29,12 +30,14 @@ def row_kernel(formula: Formula) -> Kernel:
     return _function("rows", parameters, lines)
 
 
-def _parts(formula: Formula, count: str) -> tuple[list[str], list[str], list[str]]:
+def _parts(
+    formula: Formula, count: str, numbers: Sequence[int] = ()
+) -> tuple[list[str], list[str], list[str]]:
     """The operands' names, the statements that come first, and the loop over `count` elements."""
     kinds = {f"in{n}": f"const {c_type(t)}" for n, t in enumerate(input_types(formula))}
     kinds |= {f"out{n}": c_type(t) for n, t in enumerate(output_types(formula))}
     pointers = [f"{kind} *{name} = operands[{n}];" for n, (name, kind) in enumerate(kinds.items())]
-    uniform, varying = render(formula, "in{}[i]", "constants[{}]", "first + i")
+    uniform, varying = render(formula, "in{}[i]", "constants[{}]", "first + i", numbers)
     loop = [
         f"INDEPENDENT for (i64 i = 0; i < {count}; i++) {{",
         *(f"    {line}" for line in varying),

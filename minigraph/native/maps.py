@@ -101,7 +101,8 @@ def map_launches(op: Map, step: Step) -> Iterator[Launch]:
     if Access.SPREAD in accesses or Access.SPREAD_ONCE in accesses:
         args.shape = c_array(i64, shape)
         args.strides = c_array(i64, [stride for each in strides for stride in each])
-    formula = Callee(args, "formula", formula_kernel(op.formula))
+    numbers = tuple(n for n, operand in enumerate(step.inputs) if not operand.spec.shape)
+    formula = Callee(args, "formula", formula_kernel(op.formula, numbers))
     chunks = divide_up(size, chunk)
     yield Launch(runtime_function("map"), args, operands, chunks, scratch.size, [formula])
 

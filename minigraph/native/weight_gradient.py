@@ -82,7 +82,7 @@ class DirectParts(Parts):
         )
         batch = even_runs(pixels, _BATCH_PIXELS)
         sizes = {"channels": each_channels, "filters": each_filters, "batch": batch}
-        return cls(op.sweep, op.groups, pixels=pixels, vectors=vectors, **sizes)
+        return cls(op.sweep, op.groups, op.tolerant, pixels=pixels, vectors=vectors, **sizes)
 
 
 class WinogradParts(Parts):

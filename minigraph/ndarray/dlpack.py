@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from minigraph.base import Array
+from minigraph.ndarray.imperative import copy_tensor
 from minigraph.runtime.backend import allocate
 from minigraph.runtime.context import Context, cpu
-from minigraph.runtime.imperative import copy_tensor
 from minigraph.runtime.tensor import Tensor
 
 CPU, CUDA = 1, 2

@@ -18,13 +18,13 @@ from minigraph.graph.registry import lookup
 from minigraph.graph.sparse import SparseValue
 from minigraph.graph.spec import Shape, StorageType, TensorSpec, check_shape
 from minigraph.ndarray import dlpack
+from minigraph.ndarray.imperative import copy_tensor, invoke
 from minigraph.ndarray.indexing import basic_part, plain_key
 from minigraph.ndarray.updates import update_rows
 from minigraph.ops.reshape import resolve_shape
 from minigraph.ops.updates import Update
 from minigraph.runtime.backend import allocate, synchronize
 from minigraph.runtime.context import Context, as_context, require_one_device
-from minigraph.runtime.imperative import copy_tensor, invoke
 from minigraph.runtime.tensor import SparseTensor, Tensor
 
 

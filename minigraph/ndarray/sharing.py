@@ -11,9 +11,9 @@ from minigraph.base import DTYPES, UINT8, Array, DType, MXNetError, as_dtype, re
 from minigraph.families.copy import Copy, Piece, Region
 from minigraph.graph.spec import Shape, TensorSpec, check_shape, dense_strides
 from minigraph.ndarray.dlpack import CUDA, Capsule
+from minigraph.ndarray.imperative import invoke
 from minigraph.ndarray.ndarray import NDArray, from_host
 from minigraph.runtime.context import cpu
-from minigraph.runtime.imperative import invoke
 from minigraph.runtime.tensor import Storage, Tensor
 
 _CANNOT_SHARE = "only contiguous, aligned memory can be shared", "copy with mx.nd.array"

@@ -18,11 +18,11 @@ from minigraph.graph.node import Entry, Node, Origin
 from minigraph.graph.op import Op, Variable
 from minigraph.graph.sparse import SparseValue, put_rows, take_rows
 from minigraph.graph.spec import TensorSpec
+from minigraph.ndarray.imperative import one_call_options, one_node_graph
 from minigraph.runtime.backend import allocate, backend_for
 from minigraph.runtime.cache import program_for
 from minigraph.runtime.call import Arena, Call
 from minigraph.runtime.context import Context
-from minigraph.runtime.imperative import one_call_options, one_node_graph
 from minigraph.runtime.tensor import SparseTensor, Tensor
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from minigraph.base import MXNetError, as_dtype, require_choice, require_type, suggest
+from minigraph.frontend.names import name_some, refuse_misspellings
 from minigraph.graph.annotate import annotate
 from minigraph.graph.attributes import as_partial_shape
 from minigraph.graph.graph import Graph
@@ -16,7 +17,6 @@ from minigraph.graph.infer import (
     infer_storage_types,
     infer_types,
 )
-from minigraph.graph.names import name_some, refuse_misspellings
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import TensorSpec, as_storage_type, is_known
 from minigraph.ndarray.creation import zeros

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from minigraph.base import MXNetError, require_type, suggest
+from minigraph.frontend.names import refuse_misspellings
 from minigraph.graph.attributes import as_partial_shape
 from minigraph.graph.infer import infer_shapes
-from minigraph.graph.names import refuse_misspellings
 from minigraph.graph.node import Entry
 from minigraph.graph.spec import Shape
 from minigraph.inspection.debug import describe_program
@@ -20,10 +20,10 @@ from minigraph.inspection.describe import describe_plan
 from minigraph.inspection.plan import MemoryPlan
 from minigraph.inspection.profile import Profile, profile
 from minigraph.ndarray.creation import zeros
+from minigraph.ndarray.imperative import copy_tensor
 from minigraph.ndarray.ndarray import NDArray, wrap
 from minigraph.runtime.backend import allocate
 from minigraph.runtime.context import same_memory
-from minigraph.runtime.imperative import copy_tensor
 from minigraph.runtime.options import BindOptions
 from minigraph.runtime.tensor import Tensor
 from minigraph.symbol.binding import BoundArrays, bind

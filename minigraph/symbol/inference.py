@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from minigraph.base import MXNetError, suggest
-from minigraph.graph.names import name_some
+from minigraph.frontend.names import name_some
 from minigraph.graph.node import Entry, Node, ancestors, auxiliary_variables
 
 Fact = TypeVar("Fact")

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from gpu_support import GPU, S, bind_on, kernels_of, run_on, side_by_side, values_for
 from support import assert_same_bits, train_step
+from support.gpu import GPU, S, bind_on, kernels_of, run_on, side_by_side, values_for
 
 import minigraph as mx
 

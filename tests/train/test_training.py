@@ -12,7 +12,7 @@ from support import ROOT, array
 from support.training import digits, network, on_two_ranks, parameters, ready_module, trained
 
 import minigraph as mx
-from minigraph.runtime import imperative
+from minigraph.ndarray import imperative
 
 S = mx.sym
 

@@ -14,7 +14,7 @@ from minigraph import ndarray as nd
 from minigraph.base import MXNetError, require_type, suggest
 from minigraph.context import Context, cpu
 from minigraph.formats.files import PathLike, write_files
-from minigraph.graph.names import name_some
+from minigraph.frontend.names import name_some
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.runtime.options import BindOptions
 from minigraph.symbol.symbol import Symbol
