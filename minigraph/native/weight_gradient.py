@@ -117,9 +117,8 @@ class WinogradParts(Parts):
             "filters": each_filters,
             "batch": even_runs(tiles, _BATCH_TILES),
         }
-        return cls(
-            op.sweep, pixels=tiles, vectors=cpu.tile_vectors(each_channels, weight.dtype), **sizes
-        )
+        vectors = cpu.tile_vectors(each_channels, weight.dtype)
+        return cls(op.sweep, op.groups, op.tolerant, pixels=tiles, vectors=vectors, **sizes)
 
 
 class DepthwiseParts(Parts):
