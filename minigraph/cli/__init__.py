@@ -9,14 +9,14 @@ from collections.abc import Sequence
 
 from minigraph import __version__
 from minigraph.base import MXNetError
-from minigraph.cli import about, graphs, run
+from minigraph.cli import about, gradcheck, graphs, run
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="minigraph", description="Run and examine MXNet models.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in run, graphs, about:
+    for module in run, graphs, gradcheck, about:
         module.add_commands(commands)
     options = parser.parse_args(argv)
     try:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigraph.base import MXNetError
+from minigraph.graph.attributes import parse_shape
 
 Command = Callable[[argparse.Namespace], None]
 
@@ -18,6 +19,14 @@ def add_command(commands: Any, function: Command) -> argparse.ArgumentParser:
         function.__name__, help=words, description=words
     )
     parser.set_defaults(command=function)
+    return parser
+
+
+def add_symbol_command(commands: Any, function: Command) -> argparse.ArgumentParser:
+    """Add a command that takes a symbol file and the shapes of its inputs."""
+    parser = add_command(commands, function)
+    parser.add_argument("symbol", help="a symbol's JSON file")
+    add_named(parser, "--shape", "NAME=1,3,224,224", parse_shape, "the shape of one input")
     return parser
 
 

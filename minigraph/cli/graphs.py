@@ -1,31 +1,21 @@
-"""The commands that examine a symbol file: plot, summary, plan and gradcheck."""
+"""The commands that examine a symbol file: plot, summary and plan."""
 
 from __future__ import annotations
 
 import argparse
-import math
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import minigraph as mx
 from minigraph.base import MXNetError
-from minigraph.cli.arguments import add_command, add_named
+from minigraph.cli.arguments import add_symbol_command
 from minigraph.formats.files import write_files
-from minigraph.graph.attributes import parse_shape
 from minigraph.graph.names import is_label
 from minigraph.symbol.executor import Executor
-from minigraph.symbol.symbol import Symbol
 
 
 def add_commands(commands: Any) -> None:
-    parsers = {
-        command: add_command(commands, command) for command in (plot, summary, plan, gradcheck)
-    }
-    for parser in parsers.values():
-        parser.add_argument("symbol", help="a symbol's JSON file")
-        add_named(parser, "--shape", "NAME=1,3,224,224", parse_shape, "the shape of one input")
+    parsers = {command: add_symbol_command(commands, command) for command in (plot, summary, plan)}
     for parser in parsers[plot], parsers[plan]:
         parser.add_argument("--train", action="store_true", help="bind with gradients")
         for switch in "inplace", "reuse", "fusion":
@@ -41,10 +31,6 @@ def add_commands(commands: Any) -> None:
     parsers[plan].add_argument(
         "--passes", action="store_true", help="print the graph after each pass"
     )
-    parsers[gradcheck].add_argument(
-        "--samples", type=int, default=8, help="elements of each argument"
-    )
-    parsers[gradcheck].add_argument("--seed", type=int, default=0)
 
 
 def _bind(options: argparse.Namespace) -> Executor:
@@ -102,27 +88,3 @@ def plan(options: argparse.Namespace) -> None:
     if options.output:
         mx.viz.plot_memory(memory_plan).save(options.output)
     print(memory_plan)
-
-
-def gradcheck(options: argparse.Namespace) -> None:
-    """Check a network's gradients against finite differences, on random values."""
-    if options.samples < 1:
-        raise MXNetError("--samples must be at least 1")
-    whole, shapes = mx.sym.load(options.symbol), dict(options.shape)
-    whole.infer_shape_partial(**shapes)
-    # A loss's gradient is not the derivative of its output, so the check stops at its input.
-    symbol = Symbol([e.node.inputs[0] if e.node.op.is_loss else e for e in whole._outputs])
-    executor = symbol.simple_bind(mx.cpu(), "null", **shapes)
-    np.random.seed(options.seed)
-    args = {
-        name: np.random.standard_normal(array.shape)
-        / math.sqrt(1 if name in shapes else math.prod(array.shape[1:]))
-        for name, array in executor.arg_dict.items()
-    }
-    states = {
-        name: np.random.uniform(0.5, 1.5, array.shape) for name, array in executor.aux_dict.items()
-    }
-    mx.test_utils.check_numeric_gradient(
-        symbol, args, states, atol=1e-7, dtype=np.float64, samples=options.samples
-    )
-    print(f"The gradients of {len(args)} arguments agree with finite differences.")
