@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from minigraph import __version__
 from minigraph.base import MXNetError
 from minigraph.cli import about, gradcheck, graphs, run
+from minigraph.cli.arguments import import_operators
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,6 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_commands(commands)
     options = parser.parse_args(argv)
     try:
+        for source in options.imports:
+            import_operators(source)
         options.command(options)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as head, has seen enough

@@ -3,42 +3,58 @@
 from __future__ import annotations
 
 import argparse
-import math
+import sys
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 import minigraph as mx
 from minigraph.base import MXNetError
 from minigraph.cli.arguments import add_symbol_command
-from minigraph.symbol.symbol import Symbol
+from minigraph.frontend.names import name_some
+from minigraph.test_utils.network import Network
 
 
 def add_commands(commands: Any) -> None:
     parser = add_symbol_command(commands, gradcheck)
-    parser.add_argument("--samples", type=int, default=8, help="elements of each argument")
+    parser.add_argument(
+        "--samples", type=int, help="also check so many single elements of each argument (slow)"
+    )
     parser.add_argument("--seed", type=int, default=0)
 
 
 def gradcheck(options: argparse.Namespace) -> None:
     """Check a network's gradients against finite differences, on random values."""
-    if options.samples < 1:
+    if options.samples is not None and options.samples < 1:
         raise MXNetError("--samples must be at least 1")
     whole, shapes = mx.sym.load(options.symbol), dict(options.shape)
-    whole.infer_shape_partial(**shapes)
-    # A loss's gradient is not the derivative of its output, so the check stops at its input.
-    symbol = Symbol([e.node.inputs[0] if e.node.op.is_loss else e for e in whole._outputs])
-    executor = symbol.simple_bind(mx.cpu(), "null", **shapes)
     np.random.seed(options.seed)
-    args = {
-        name: np.random.standard_normal(array.shape)
-        / math.sqrt(1 if name in shapes else math.prod(array.shape[1:]))
-        for name, array in executor.arg_dict.items()
-    }
-    states = {
-        name: np.random.uniform(0.5, 1.5, array.shape) for name, array in executor.aux_dict.items()
-    }
-    mx.test_utils.check_numeric_gradient(
-        symbol, args, states, atol=1e-7, dtype=np.float64, samples=options.samples
-    )
-    print(f"The gradients of {len(args)} arguments agree with finite differences.")
+    network = Network(whole, shapes, options.seed)
+    nodes = network.nodes
+    _report(f"Checking each of {len(nodes)} nodes alone.")
+    for node in tqdm(nodes, unit="node", disable=None, leave=False):
+        network.check_node(node)
+    _report("Checking the whole network.")
+    is_decided = network.check_whole()
+    if options.samples:
+        _report(f"Checking {options.samples} elements of each argument.")
+        for name in tqdm(network.names, unit="argument", disable=None, leave=False):
+            network.check_elements(name, options.samples)
+    if network.unchecked:
+        raise MXNetError(
+            f"finite differences could not judge {name_some(network.unchecked)}, "
+            "whose values are not finite or change too fast",
+            "try another --seed, or other shapes",
+        )
+    if is_decided:
+        print(f"The gradients of {len(network.names)} arguments agree with finite differences.")
+    else:
+        print(
+            f"The gradients of all {len(nodes)} nodes agree with finite differences. The network "
+            "as a whole changes too fast to be judged: try a larger batch."
+        )
+
+
+def _report(words: str) -> None:
+    print(words, file=sys.stderr, flush=True)

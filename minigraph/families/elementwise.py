@@ -17,12 +17,13 @@ from minigraph.graph.expr import Expr, Operand
 from minigraph.graph.formula import compile_expression, placeholders, working_type
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Dispatch, ErrorEffect, Op, Output, Primitive, Req, Shapes, Types
+from minigraph.graph.slopes import slope
 from minigraph.graph.spec import Shape, StorageType, TensorSpec, broadcast_shapes
 
 
 @dataclass(frozen=True)
 class Elementwise(Primitive):
-    """Define `scalar` and `derivative`; kernels, fusion and in-place execution follow."""
+    """Define `scalar`. The gradient, kernels, fusion and in-place execution follow."""
 
     # Whether inputs of different shapes broadcast, as in NumPy.
     broadcasts: ClassVar[bool] = False
@@ -44,9 +45,12 @@ class Elementwise(Primitive):
     def derivative(self, *args: Any, **kwargs: Any) -> Operand | tuple[Operand, ...]:
         """FGradient: from (grad, *inputs, output), the gradient of the input, or a tuple of them.
 
-        If it reads only the output, the operator can run in place in training.
+        By default `scalar` is differentiated. Write one that is more accurate, or that reads only
+        the output, so that the operator can run in place in training.
         """
-        raise MXNetError("it has no gradient", "define derivative, or bind with grad_req='null'")
+        grad, *inputs, _ = args
+        result = self.scalar(*inputs)
+        return tuple(0 if (each := slope(result, x)) is None else grad * each for x in inputs)
 
     def operands(self, inputs: Sequence[Entry]) -> Sequence[Entry]:
         """The inputs, reshaped if need be so that they broadcast as the operator means them to."""
@@ -93,8 +97,8 @@ class Elementwise(Primitive):
         if len(slopes) != len(inputs):
             raise MXNetError(f"derivative gives {len(slopes)} values for {len(inputs)} inputs")
         return [
-            self._input_gradient(slope, values, operand, entry.shape)
-            for slope, operand, entry in zip(slopes, operands, inputs, strict=True)
+            self._input_gradient(each, values, operand, entry.shape)
+            for each, operand, entry in zip(slopes, operands, inputs, strict=True)
         ]
 
     def channels_last_form(
@@ -113,16 +117,16 @@ class Elementwise(Primitive):
         return "passes" if formula.is_polynomial else "amplifies"
 
     def _input_gradient(
-        self, slope: Operand, values: Sequence[Entry], operand: Entry, shape: Shape
+        self, share: Operand, values: Sequence[Entry], operand: Entry, shape: Shape
     ) -> Entry | None:
-        if not isinstance(slope, Expr) and slope == 0:
+        if not isinstance(share, Expr) and share == 0:
             return None
         output = values[-1]
         stretched = operand.spec.size != output.spec.size
         dtype = working_type(operand.dtype) if stretched else operand.dtype
         sparse = output.spec.stype != "default"
         each = elementwise(
-            lambda *_: slope, *values, dtype=dtype, shape=output.shape, keeps_sparse=sparse
+            lambda *_: share, *values, dtype=dtype, shape=output.shape, keeps_sparse=sparse
         )
         return reshape(sum_to(each, operand.shape, operand.dtype), shape)
 

@@ -156,7 +156,10 @@ def clip(x: Expr, low: Operand, high: Operand) -> Expr:
 
 
 def sign(x: Expr) -> Expr:
-    return where(x > 0, 1, where(x < 0, -1, x))
+    """-1, 0, 1 or NaN, with a slope of 0 even at 0."""
+    # The label keeps check_operator from reporting these branches as the operator's own.
+    rest = Expr("where", (x < 0, constant(-1), x * 0), "sign")
+    return Expr("where", (x > 0, constant(1), rest), "sign")
 
 
 def sigmoid(x: Expr) -> Expr:

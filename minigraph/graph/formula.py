@@ -233,7 +233,7 @@ def compile_expression(
 ) -> tuple[Formula, bytes, list[int]]:
     """Type some expressions. Return their formula, its constants, and the inputs that it reads."""
     roots = [constant(result) for result in results]
-    order = _post_order(roots)
+    order = post_order(roots)
     read = sorted({node.value for node in order if node.kind == "input"})
     dtypes = [output_type, *(input_types[number] for number in read)]
     work = INT64 if _stays_integral(order, roots, dtypes) else working_type(*dtypes)
@@ -279,7 +279,7 @@ def _stays_integral(order: Sequence[Expr], roots: Sequence[Expr], dtypes: Sequen
     )
 
 
-def _post_order(roots: Sequence[Expr]) -> list[Expr]:
+def post_order(roots: Sequence[Expr]) -> list[Expr]:
     order: list[Expr] = []
     seen: set[int] = set()  # by id, since == on expressions builds an expression
     stack = [(root, False) for root in roots]

@@ -88,7 +88,7 @@ def check_numeric_gradient(
         raise ValueError(f"grad_nodes names {strangers}, but the arguments are {list(args)}")
     requests = {name: request for name, request in requests.items() if request != "null"}
 
-    subject = _Objective(sym, ctx, args, states, requests, grad_stype_dict or {}, use_forward_train)
+    subject = Objective(sym, ctx, args, states, requests, grad_stype_dict or {}, use_forward_train)
     gradients = subject.gradients()
     precise = subject.widened()
     step = numeric_eps or default_numeric_eps()[np.dtype(dtype)]
@@ -105,7 +105,7 @@ def check_numeric_gradient(
             )
 
 
-class _Objective:
+class Objective:
     """The weighted sum of a symbol's outputs, on copies of the given arrays."""
 
     def __init__(
@@ -135,7 +135,7 @@ class _Objective:
             float(np.finfo(t).eps) for t in [*types, float] if is_floating(np.dtype(t))
         )
 
-    def widened(self) -> _Objective:
+    def widened(self) -> Objective:
         """The same in dense float64, if the graph allows that."""
         args, states = (
             {name: _widened(array) for name, array in arrays.items()}
@@ -143,7 +143,7 @@ class _Objective:
         )
         requests = dict.fromkeys(self._requests, "write")
         try:
-            return _Objective(
+            return Objective(
                 self._sym, self._ctx, args, states, requests, {}, self._training, self.weights
             )
         except MXNetError:
@@ -193,7 +193,7 @@ class _Judge:
     """Decides about the gradient of one argument."""
 
     def __init__(
-        self, objective: _Objective, name: str, step: float, rtol: float, atol: float
+        self, objective: Objective, name: str, step: float, rtol: float, atol: float
     ) -> None:
         self._objective, self._name, self._first_step = objective, name, step
         self.rtol, self.atol = rtol, atol

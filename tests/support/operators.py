@@ -159,23 +159,17 @@ ROWS = {
     "_full": [row(shape=2, value=3, **NO_INPUT)],
     "_arange": [row(start=5, **NO_INPUT)],
     "_random_randint": [row(shape=9, low=-3, high=4, **NO_INPUT)],
-    **{name: [row(POSITIVE - 1.25)] for name in ("arcsin", "arccos", "arctanh", "tan")},
-    **{
-        name: [row(POSITIVE + 1)]
-        for name in ("log2", "log10", "log1p", "arccosh", "rsqrt", "reciprocal", "rcbrt", "cbrt")
-    },
-    "_mod": [row((3, 4, 5), POSITIVE)],
-    "broadcast_mod": [row((3, 1, 5), POSITIVE[:1])],
-    "_rmod_scalar": [row(POSITIVE, scalar=5)],
+    "_rmod_scalar": [row(scalar=5)],
+    "_mod_scalar": [row(), row(scalar=-0.3)],
     "BlockGrad": [row(differentiate=False)],
-    **{name: [row(POSITIVE)] for name in ("log", "sqrt", "_rdiv_scalar")},
-    **{
-        name: [row(POSITIVE, POSITIVE[::-1])]
-        for name in ("_power", "broadcast_power", "elemwise_div")
-    },
-    "broadcast_div": [row((3, 1, 5), POSITIVE[:1])],
-    "_power_scalar": [row(POSITIVE, scalar=1.5), row(scalar=2), row(scalar=3)],
+    "_power_scalar": [row(scalar=power) for power in (1.5, 2, 3, -2, 0)],
     "_rpower_scalar": [row(scalar=1.5)],
+    "smooth_l1": [row(), row(scalar=3)],
+    **{
+        name: [row(lr=0.1, wd=0.01, clip_gradient=2, differentiate=False)]
+        for name in OPERATORS
+        if name.endswith("_update")
+    },
     **{name: [row(), row(axis=(0, 2), keepdims=True)] for name in ("sum", "mean", "max", "min")},
 }
 
@@ -185,12 +179,11 @@ def rows_for(name):
     return ROWS.get(name, [default])
 
 
-# test_extending.py tries Custom, and test_recorded.py the optimizers' updates.
+# test_extending.py tries Custom.
 BUILT_IN = sorted(
     {
         op.name
         for op in OPERATORS.values()
         if op.__module__.startswith("minigraph.ops.") or op.name in ("Cast", "cast_storage")
     }
-    - {name for name in OPERATORS if name.endswith("_update")}
 )
