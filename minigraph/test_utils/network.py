@@ -48,6 +48,11 @@ class Network:
         names = [name for name in alone.list_arguments() if is_floating(values[name].dtype)]
         if not names:
             return
+        # The zeros that a ReLU makes are ties, where no gradient is the only right one.
+        random = np.random.default_rng(self._seed + 1)
+        for name in names:
+            x = values[name]
+            values[name] = x + (abs(x).mean() / 1000 * random.random(x.shape)).astype(x.dtype)
         directions = Directions(alone, values, names, self._seed)
         if directions.is_finite and directions.compare_all():
             faults = (directions.find_fault(name) for name in names)
@@ -58,7 +63,13 @@ class Network:
 
     def check_whole(self) -> bool:
         """This tries what the passes make of the graph. Return whether it could be judged."""
-        directions = Directions(self._symbol, self._values, self.names, self._seed)
+        # BatchNorm on two or three values is nearly a step, and a chain of steps is chaotic. With
+        # small weights, its eps smooths it.
+        smaller = {n: x / 128 if n.endswith("weight") else x for n, x in self._values.items()}
+        return self._check_whole_at(self._values) or self._check_whole_at(smaller)
+
+    def _check_whole_at(self, values: Mapping[str, Array]) -> bool:
+        directions = Directions(self._symbol, values, self.names, self._seed)
         if not directions.is_finite:
             return False
         if mismatch := directions.compare_all():

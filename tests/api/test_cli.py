@@ -88,6 +88,7 @@ EXAMPLES = {
     "check_gradients": "Caught: the gradient of x",
     "memory_plan": "Not in place: softsign",
     "new_operator": "mish",
+    "composed_operators": "patches",
     "train_lenet": "Held-out accuracy",
     "fine_tune": "The early layers are unchanged",
 }
