@@ -110,7 +110,10 @@ class Composed(Op):
         parts = result if isinstance(result, list | tuple) else [result]
         for part in parts:
             require_type(part, Symbol, f"the result of {self.name}'s define", "a Symbol")
-        return _Definition(inputs, Symbol([entry for part in parts for entry in part._outputs]))
+        try:
+            return _Definition(inputs, Symbol([x for part in parts for x in part._outputs]))
+        except MXNetError as error:
+            raise error.at(self.name) from None
 
     @property
     def pure(self) -> bool:  # type: ignore[override]

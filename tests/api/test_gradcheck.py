@@ -1,7 +1,5 @@
 """The gradcheck command, and --import."""
 
-import subprocess
-
 import pytest
 from networks import load_network
 from support import python
@@ -102,8 +100,10 @@ class UsersOwn(Composed):
 """
 
 
-def command(*words):
-    return python("-c", "import sys, minigraph.cli as c; sys.exit(c.main())", *words)
+def command(*words, check=True):
+    return python(
+        "-c", "import sys, minigraph.cli as c; sys.exit(c.main())", *words, cwd=None, check=check
+    )
 
 
 def test_a_command_imports_a_file_or_a_module(tmp_path):
@@ -138,7 +138,6 @@ def test_every_command_takes_it(name, capsys):
 )
 def test_a_failed_import_gets_one_line(source, message, tmp_path):
     (tmp_path / "broken.py").write_text("\n1 / 0")
-    with pytest.raises(subprocess.CalledProcessError) as failure:
-        command("info", "--import", source)
-    (line,) = failure.value.stderr.splitlines()
-    assert message in line
+    result = command("info", "--import", source, check=False)
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 1 and message in line

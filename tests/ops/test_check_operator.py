@@ -193,7 +193,7 @@ def test_a_composed_operator_is_tried_at_all_scales():
         def define(self, data):
             return mx.sym.broadcast_div(data.exp(), data.exp().sum(axis=-1, keepdims=True))
 
-    with pytest.raises(AssertionError, match="in float32, with inputs (16|128) times"):
+    with pytest.raises(AssertionError, match=r"in float32, with inputs (16|128) times"):
         check_operator("naive_softmax", dtypes=["float32"])
 
 

@@ -97,7 +97,7 @@ class Mistaken(Composed):
 
 
 def test_mistakes_in_a_definition_are_named():
-    with pytest.raises(mx.MXNetError, match=r"'m' .* needs 'fullyconnected0_weight'"):
+    with pytest.raises(mx.MXNetError, match=r"mistaken: .* needs 'fullyconnected0_weight'"):
         S.mistaken(x, kind="own weight", name="m")
     with pytest.raises(TypeError, match="mistaken's define must be a Symbol, not int"):
         S.mistaken(x, kind="number")
