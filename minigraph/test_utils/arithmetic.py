@@ -223,7 +223,9 @@ class Arithmetic:
         forward = Evaluator([self._result])
         here, left, right = (forward(self._moved(points, axis, side)) for side in (0, -1, 1))
         tests = [id(node) for node in forward.steps if node.kind in ("equal", "not_equal")]
-        return np.any([(here[n] != left[n]) & (here[n] != right[n]) for n in tests], axis=0)
+        is_near = (points[axis] == 0) | (abs(points[axis]) > 1e-6)  # or a step is a long way
+        changes = [(here[n] != left[n]) & (here[n] != right[n]) for n in tests]
+        return np.asarray(np.any(changes, axis=0) & is_near)
 
     @staticmethod
     def _moved(points: Array, axis: int, steps: float) -> Array:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from minigraph import ndarray as nd
 from minigraph.base import FLOAT16, FLOAT32, FLOAT64, Array, DType, is_floating
 from minigraph.context import Context, cpu, gpu, num_gpus
 from minigraph.families.elementwise import Elementwise
@@ -152,9 +151,7 @@ def _with_specials(values: Results) -> Results:
 def _check_differences(
     subject: Subject, values: Results, names: list[str], dtype: DType, samples: int
 ) -> None:
-    arrays = {
-        n: nd.array(x, dtype=dtype if is_floating(x.dtype) else x.dtype) for n, x in values.items()
-    }
+    arrays = subject.arrays(values, dtype, cpu())
     args, states = ({n: arrays[n] for n in each} for each in (subject.names, subject.states))
     atol = 1e-8 if dtype == FLOAT64 else None
     check_numeric_gradient(

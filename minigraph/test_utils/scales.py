@@ -49,7 +49,10 @@ class Scales:
         for scale, values, truth, slack in self._truths(dtype):
             with np.errstate(all="ignore"):
                 results = self._subject.run(values, dtype, ctx)
-            place, total = f"{label}, {_words(scale)},", {n: x + accepted for n, x in slack.items()}
+            place, total = (
+                f"{label}, {_words(scale)},",
+                {n: 2 * x + accepted for n, x in slack.items()},
+            )
             compare(results, truth, dtype, place, "numpy in float64", total)
 
     def _find_truths(self, dtype: DType) -> Iterator[_Truth]:

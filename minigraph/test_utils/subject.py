@@ -13,6 +13,7 @@ from minigraph.base import FLOAT16, FLOAT32, FLOAT64, Array, DType, MXNetError, 
 from minigraph.context import Context, cpu
 from minigraph.graph.registry import lookup
 from minigraph.graph.spec import Shape
+from minigraph.ndarray.ndarray import NDArray
 from minigraph.runtime import keys
 from minigraph.runtime.options import BindOptions
 from minigraph.symbol.symbol import Symbol
@@ -110,6 +111,15 @@ class Subject:
         result: Symbol = Symbol._call(self.name, *inputs, name="subject", **self._attrs)
         return result
 
+    def arrays(self, values: Results, dtype: DType, ctx: Context) -> dict[str, NDArray]:
+        """Floats get `dtype`, unless the rules want another, as for BatchNorm's in float16."""
+        types = {n: dtype if is_floating(x.dtype) else x.dtype for n, x in values.items()}
+        floats = [name for name, x in values.items() if is_floating(x.dtype)]
+        arguments, _, states = self.symbol.infer_type_partial(**dict.fromkeys(floats[:1], dtype))
+        inferred = zip(self.names + self.states, (arguments or []) + (states or []), strict=True)
+        types |= {name: np.dtype(each) for name, each in inferred if each and name in floats}
+        return {name: nd.array(x, ctx, types[name]) for name, x in values.items()}
+
     def run(
         self,
         values: Results,
@@ -122,16 +132,13 @@ class Subject:
             inputs = [sym.Variable(slot) for slot in self.slots]
             wrapped = [x if x.name in self.states else x * 1.0 for x in inputs]
             net = sym.Group([output * 1.0 for output in self._apply(wrapped)])
-        arrays = {
-            n: nd.array(x, ctx, dtype if is_floating(x.dtype) else x.dtype)
-            for n, x in values.items()
-        }
+        arrays = self.arrays(values, dtype, ctx)
         request = variant.grad_req if self._has_gradient else "null"
         start = _OLD_GRADIENT if request == "add" else np.nan
         names = [
             name for name in self.names if request != "null" and is_floating(values[name].dtype)
         ]
-        gradients = {name: nd.full(values[name].shape, start, ctx, dtype) for name in names}
+        gradients = {n: nd.full(values[n].shape, start, ctx, arrays[n].dtype) for n in names}
         executor = net.bind(ctx, arrays, gradients, request, arrays, options=variant.options)
         check_memory_plan(executor)
         with keys.repeating():

@@ -14,5 +14,6 @@ import minigraph as mx
         for number, each in enumerate(rows_for(name))
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*float16 states lose", "ignore:.*a branch that was never")
 def test_operator(name, inputs, attrs):
     mx.test_utils.check_operator(name, *inputs, **attrs)

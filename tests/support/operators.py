@@ -7,7 +7,7 @@ from minigraph.graph.registry import OPERATORS
 RANDOM = np.random.RandomState(0)
 POSITIVE = RANDOM.uniform(0.5, 2, (3, 4, 5))
 INDICES = np.array([[0, 3, 3], [-1, 9, 1]], "int32")
-WIDE = ["float32", "float64"]  # beside float16 data, BatchNorm's other inputs are float32
+WIDE = ["float32", "float64"]
 NO_INPUT = {"differentiate": False, "special_values": False}
 IMAGE = (2, 4, 6, 7)
 
@@ -103,7 +103,7 @@ ROWS = {
         row((1, 2, 2, 3, 2), kernel=(2, 2, 3), num_filter=3, stride=(2, 1, 2), pad=(0, 0, 1)),
     ],
     "BatchNorm": [
-        row(dtypes=WIDE),
+        row(),
         row(dtypes=WIDE, fix_gamma=False, axis=-1, output_mean_var=True),
         row(dtypes=WIDE, fix_gamma=False, use_global_stats=True),
     ],
