@@ -187,15 +187,14 @@ def test_a_concat_takes_columns_from_an_input_that_seldom_changes():
     assert_same_bits(*(results(bind(net, values, "null", disable=off)) for off in ((), EXACT)))
 
 
-@pytest.mark.parametrize("count, wanted", [(4, [("add", "total")]), (40, [("add",), ("total",)])])
+@pytest.mark.parametrize("count, wanted", [(4, ("add", "total")), (40, ("total",))])
 def test_a_map_of_very_many_inputs_stays_apart(count, wanted):
     """A map of a few inputs joins the sum that follows it, so it is the count that decides."""
     terms = [S.FullyConnected(x, num_hidden=5) for _ in range(count)]
     net = S.sum(S.add_n(*terms, name="add"), axis=0, name="total")
     values = values_for(net, (3, 7))
     fused, plain = (bind(net, values, disable=off) for off in ((), EXACT))
-    work = [step.nodes + step.absorbed for step in fused.memory_plan.steps]
-    assert [nodes for nodes in work if {"add", "total"}.intersection(nodes)] == wanted
+    assert [step.nodes for step in fused.memory_plan.steps if "total" in step.nodes] == [wanted]
     assert_same_bits(train_step(fused), train_step(plain))
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support import FLOATS, assert_same_bits, bind, train_step, with_specials
 
 import minigraph as mx
+from minigraph.graph.liveness import live_bytes
 from minigraph.planning import offsets
 
 S = mx.sym
@@ -100,4 +101,4 @@ def test_both_ways_of_choosing_offsets_keep_blocks_apart(count):
         for b in blocks[at + 1 : a.last + 1]:
             assert starts[a] + a.size <= starts[b] or starts[b] + b.size <= starts[a]
     arena = max(starts[block] + block.size for block in blocks)
-    assert arena < 1.5 * max(offsets.live_bytes(blocks, count + 30))
+    assert arena < 1.5 * max(live_bytes(blocks, count + 30))

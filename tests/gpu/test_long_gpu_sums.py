@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gpu_support import GPU, S, bind_on, kernels_of, whole_numbers
+from support.gpu import GPU, S, bind_on, kernels_of, whole_numbers
 
 import minigraph as mx
 
