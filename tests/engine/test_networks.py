@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from support import array, assert_same_bits, bind, train_step
 
 import minigraph as mx
+from minigraph.extend import Elementwise, register
 from minigraph.runtime.backend import backend_for
 from minigraph.test_utils import check_memory_plan
 
@@ -187,11 +188,26 @@ def test_a_concat_takes_columns_from_an_input_that_seldom_changes():
     assert_same_bits(*(results(bind(net, values, "null", disable=off)) for off in ((), EXACT)))
 
 
+@register("wide_sum")
+class WideSum(Elementwise):
+    """One map of all its inputs, where add_n takes a few at a time."""
+
+    variadic = True
+
+    num_args: int
+
+    def scalar(self, *terms):
+        return sum(terms[1:], terms[0])
+
+    def derivative(self, grad, *values):
+        return (grad,) * self.num_args
+
+
 @pytest.mark.parametrize("count, wanted", [(4, ("add", "total")), (40, ("total",))])
 def test_a_map_of_very_many_inputs_stays_apart(count, wanted):
     """A map of a few inputs joins the sum that follows it, so it is the count that decides."""
     terms = [S.FullyConnected(x, num_hidden=5) for _ in range(count)]
-    net = S.sum(S.add_n(*terms, name="add"), axis=0, name="total")
+    net = S.sum(S.wide_sum(*terms, name="add"), axis=0, name="total")
     values = values_for(net, (3, 7))
     fused, plain = (bind(net, values, disable=off) for off in ((), EXACT))
     assert [step.nodes for step in fused.memory_plan.steps if "total" in step.nodes] == [wanted]
