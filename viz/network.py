@@ -2,50 +2,76 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Mapping
+import itertools
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import graphviz
 
-from minigraph.families.elementwise import Elementwise
-from minigraph.graph.attributes import format_value, parameters
+from minigraph.formats.files import PathLike
 from minigraph.graph.node import Node
 from minigraph.symbol.symbol import Symbol
-from minigraph.viz import style
-from minigraph.viz.layers import Layers
+from minigraph.viz import captions, style
+from minigraph.viz.blocks import Block, Part, boxes_of, choose_open, find_blocks, nodes_of
+from minigraph.viz.layers import Layers, is_missing
 
-_NOT_WORTH_SHOWING = {"workspace", "cudnn_tune", "cudnn_off", "num_args", "is_int"}
-_SELF_EXPLANATORY = {"act_type", "pool_type", "op_type"}
-_LINE_WIDTH = 30
+MOST_BOXES = 40  # about two screens of a chain
 
 
 def plot_network(
-    symbol: Symbol,
+    symbol: Symbol | PathLike,
     title: str = "plot",
     save_format: str = "pdf",
     shape: Mapping[str, Any] | None = None,
     dtype: Mapping[str, Any] | None = None,
     node_attrs: Mapping[str, str] | None = None,
     hide_weights: bool = True,
+    *,
+    fold: bool = True,
 ) -> graphviz.Digraph:
     """Draw the network from its inputs down to its outputs, which have heavy borders.
 
     Edges show the shapes that follow from `shape`, without the batch axis and with ? for an
     unknown dimension, and the types that follow from `dtype`. `node_attrs` go to Graphviz.
+    With `fold`, a network of over 40 nodes is drawn with a box for each of its blocks. `symbol`
+    may be the name of a file, and operators that minigraph lacks then have dashed red borders.
     """
     layers = Layers(symbol, shape, dtype)
     outputs = {entry.node for entry in layers.outputs}
-    hidden = layers.weights - outputs if hide_weights else set()
-    ids = {node: f"n{number}" for number, node in enumerate(layers.nodes) if node not in hidden}
+    parts = find_blocks(layers)
+    opened = choose_open(parts, MOST_BOXES if fold else math.inf)
+    boxes = list(boxes_of(parts, opened))
+    if not hide_weights:
+        read = (entry.node for box in boxes if isinstance(box, Node) for entry in box.inputs)
+        weights = [x for x in dict.fromkeys(read) if x in layers.weights and x not in outputs]
+        parts, boxes = [*weights, *parts], [*weights, *boxes]
+    numbers = {node: number for number, node in enumerate(layers.nodes)}
+    ids = {node: f"n{numbers[nodes_of(box)[-1]]}" for box in boxes for node in nodes_of(box)}
+    is_folded = any(isinstance(box, Block) for box in boxes)
+    frames = itertools.count()
+
+    def draw(graph: graphviz.Digraph, parts: Sequence[Part]) -> None:
+        for part in parts:
+            if not isinstance(part, Block) or part not in opened:
+                looks = _looks(part, layers)
+                looks |= {"penwidth": "2.5"} if outputs.intersection(nodes_of(part)) else {}
+                graph.node(ids[nodes_of(part)[0]], **{**looks, **(node_attrs or {})})
+            elif is_folded:
+                with graph.subgraph(name=f"cluster{next(frames)}") as frame:
+                    frame.attr(label=style.label(part.name), **style.FRAME)
+                    draw(frame, part.parts)
+            else:
+                draw(graph, part.parts)
+
     dot = style.new_digraph(title, save_format, node_attrs)
-    for node, node_id in ids.items():
-        looks = {"fillcolor": _colour(node, layers)}
-        looks.update({"shape": "oval", "style": "filled"} if node.is_variable else {})
-        looks.update({"penwidth": "2.5"} if node in outputs else {})
-        lines = [node.name] if node.is_variable else [node.name, *_describe(node)]
-        dot.node(node_id, **{"label": style.label(*lines), **looks, **(node_attrs or {})})
-        for entry in (entry for entry in node.inputs if entry.node in ids):
+    draw(dot, parts)
+    for box in boxes:
+        target = ids[nodes_of(box)[0]]
+        inputs = [e for x in nodes_of(box) for e in x.inputs if ids.get(e.node, target) != target]
+        if isinstance(box, Block):
+            inputs = [entry for entry in dict.fromkeys(inputs) if entry.node not in layers.weights]
+        for entry in inputs:
             names = entry.node.op.output_names()
             words = [
                 names[entry.position] if len(names) > 1 else "",
@@ -54,43 +80,22 @@ def plot_network(
             ]
             # The space keeps the text off the line.
             text = style.label(*(f" {word}" for word in words if word))
-            dot.edge(ids[entry.node], node_id, label=text or None)
+            dot.edge(ids[entry.node], target, label=text or None)
+    if layers.missing:
+        style.add_legend(dot, {}, "A dashed red border marks an operator that minigraph lacks.")
     return dot
 
 
-def _colour(node: Node, layers: Layers) -> str:
-    if node.is_variable:
-        return style.GREY if node in layers.weights else style.GREEN
-    if node.op.is_loss:
-        return style.ORANGE
-    if isinstance(node.op, Elementwise):
-        return style.YELLOW
-    if any(entry.node in layers.weights for entry in node.inputs):
-        return style.SALMON
-    return style.BLUE if "kernel" in parameters(type(node.op)) else style.VIOLET
-
-
-def _describe(node: Node) -> list[str]:
-    """The operator, and those of its parameters that make a difference."""
-    title, settings = [node.op.name], []
-    for name, parameter in parameters(type(node.op)).items():
-        value = getattr(node.op, parameter.field)
-        neutral = {"stride": {1}, "dilate": {1}, "pad": {0}}.get(name)
-        if name in _SELF_EXPLANATORY:
-            title.append(str(value))
-        elif name not in _NOT_WORTH_SHOWING and (
-            parameter.default is dataclasses.MISSING or value != parameter.default
-        ):
-            if isinstance(value, tuple) and (neutral or name == "kernel"):
-                settings += [] if set(value) == neutral else [f"{name} {'x'.join(map(str, value))}"]
-            elif isinstance(value, float):
-                settings.append(f"{name} {value:g}")
-            else:
-                settings.append(name if value is True else f"{name} {format_value(value)}")
-    lines = [" ".join(title)]
-    for setting in settings:
-        if len(lines) > 1 and len(lines[-1]) + len(setting) < _LINE_WIDTH:
-            lines[-1] += f", {setting}"
-        else:
-            lines.append(setting)
-    return lines
+def _looks(part: Part, layers: Layers) -> dict[str, str]:
+    looks = {"fillcolor": captions.colour(part, layers)}
+    if isinstance(part, Block):
+        lines = [part.name, part.contents(), captions.cost(part.nodes, layers)]
+        looks |= style.FOLDED
+    elif part.is_variable:
+        lines = [part.name]
+        looks |= {"shape": "oval", "style": "filled"}
+    else:
+        lines = [part.name, *captions.describe(part)]
+    if any(map(is_missing, nodes_of(part))):
+        looks |= {"color": style.RED, "style": "filled,dashed", "penwidth": "1.5"}
+    return {"label": style.label(*lines), **looks}

@@ -6,6 +6,7 @@ import argparse
 import platform
 import shlex
 import textwrap
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import minigraph as mx
 from minigraph.cli.arguments import add_command
 from minigraph.codegen import cache
 from minigraph.frontend.functions import describe
+from minigraph.graph.node import ancestors
 from minigraph.graph.registry import OPERATORS, lookup
 from minigraph.graph.spec import format_bytes
 from minigraph.runtime.backend import backend_for
@@ -28,19 +30,26 @@ def add_commands(commands: Any) -> None:
 
 def ops(options: argparse.Namespace) -> None:
     """List all the operators or those of a symbol file, or describe one."""
-    if options.name and not options.name.endswith(".json"):
+    if not options.name:
+        for name in sorted({operator.name for operator in OPERATORS.values()}, key=str.lower):
+            words = (OPERATORS[name].__doc__ or "").partition("\n")[0]
+            print(f"{name:30}{textwrap.shorten(words, 90)}")
+    elif options.name.lower().endswith(".json"):
+        _count_operators(options.name)
+    else:
         operator = lookup(options.name)
         names = [name for name, other in OPERATORS.items() if other is operator]
         print(f"{', '.join(names)}\n\n{describe(operator)}")
-        return
-    names = [operator.name for operator in OPERATORS.values()]
-    if options.name:
-        names = [
-            op for _, op in mx.sym.load(options.name).to_networkx().nodes("op") if op in OPERATORS
-        ]
-    for name in sorted(set(names), key=str.lower):
-        words = (OPERATORS[name].__doc__ or "").partition("\n")[0]
-        print(f"{name:30}{names.count(name) if options.name else textwrap.shorten(words, 90)}")
+
+
+def _count_operators(path: str) -> None:
+    from minigraph.viz.layers import is_missing, operator_of, read_outputs
+    from minigraph.viz.style import printable
+
+    nodes = [node for node in ancestors(read_outputs(path)) if not node.is_variable]
+    counts = Counter((printable(operator_of(node)), is_missing(node)) for node in nodes)
+    for name, missing in sorted(counts, key=lambda pair: pair[0].lower()):
+        print(f"{name:29} {counts[name, missing]}{'  (not in minigraph)' * missing}")
 
 
 def info(options: argparse.Namespace) -> None:

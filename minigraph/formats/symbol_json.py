@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from minigraph.base import MXNetError
 from minigraph.formats import node_attrs
 from minigraph.formats.kinds import JSON, START_BYTES, identify
 from minigraph.graph.attributes import (
+    MAX_ITEMS,
     MAX_NESTING,
     format_value,
     make_op,
@@ -17,13 +19,39 @@ from minigraph.graph.attributes import (
     parse_int,
     stored_key,
 )
+from minigraph.graph.names import numbered_names
 from minigraph.graph.node import Entry, Node, ancestors
-from minigraph.graph.op import Op, Variable
+from minigraph.graph.op import Op, Shapes, Types, Variable
 from minigraph.graph.registry import OPERATORS
 
 # MXNet upgrades a file by this number, so it names the MXNet whose format this is.
 MXNET_VERSION = 10901
 _AMP_CASTS = ("amp_cast", "amp_multicast")
+
+
+@dataclass(frozen=True)
+class Missing(Op):
+    """Stands for an operator that minigraph lacks. It has the outputs that the graph reads."""
+
+    operator: str
+    inputs: int
+    outputs: int = 1
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.operator
+
+    def input_names(self) -> Sequence[str]:
+        return numbered_names("arg", self.inputs)
+
+    def output_names(self) -> Sequence[str]:
+        return numbered_names("output", self.outputs) if self.outputs > 1 else ("output",)
+
+    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
+        return [], []
+
+    def infer_type(self, inputs: Types, outputs: Types) -> tuple[Types, Types]:
+        return [], []
 
 
 def dumps(outputs: Sequence[Entry]) -> str:
@@ -66,8 +94,11 @@ def without_amp_casts(outputs: Sequence[Entry]) -> list[Entry]:
     return [Entry(copies[node], position) for node, position in outputs]
 
 
-def loads(text: str | bytes) -> list[Entry]:
-    """Return the outputs of the graph that `text` describes."""
+def loads(text: str | bytes, to_look_at: bool = False) -> list[Entry]:
+    """Return the outputs of the graph that `text` describes.
+
+    In a graph that is only `to_look_at`, an operator that minigraph lacks becomes `Missing`.
+    """
     document = _parse(text)
     records, version = document["nodes"], _version(document)
     for number, record in enumerate(records):
@@ -75,7 +106,8 @@ def loads(text: str | bytes) -> list[Entry]:
             isinstance(record.get(key), str) for key in ("op", "name")
         ):
             raise MXNetError(f"node {number} is not an object with an 'op' and a 'name'")
-    if missing := sorted({record["op"] for record in records} - {Variable.name, *OPERATORS}):
+    missing = sorted({record["op"] for record in records} - {Variable.name, *OPERATORS})
+    if missing and not to_look_at:
         raise MXNetError(
             f"the graph uses operators that minigraph lacks: {', '.join(map(_shown, missing))}",
             "register operators of these names before loading it",
@@ -83,10 +115,11 @@ def loads(text: str | bytes) -> list[Entry]:
     nodes: list[_Read] = []
     for record in records:
         try:
-            node = _read_node(record, nodes, version)
+            node = _read_node(record, nodes, version, to_look_at)
         except MXNetError as error:
             raise error.at(f"node {record['name']!r} ({record['op']})") from None
-        nodes.append(_Read(node, len(node.op.output_names())))
+        outputs = MAX_ITEMS if isinstance(node.op, Missing) else len(node.op.output_names())
+        nodes.append(_Read(node, outputs))
     try:
         return _read_entries(document["heads"], nodes)
     except MXNetError as error:
@@ -139,7 +172,9 @@ def _unreadable(text: str | bytes, error: ValueError) -> MXNetError:
     return MXNetError(f"the symbol JSON is truncated or damaged: {error}")
 
 
-def _read_node(record: dict[str, Any], earlier: Sequence[_Read], version: int) -> Node:
+def _read_node(
+    record: dict[str, Any], earlier: Sequence[_Read], version: int, to_look_at: bool
+) -> Node:
     name = record["name"]
     attrs: dict[str, str] = {}
     for section in ("attr", "attrs", "param"):
@@ -151,8 +186,10 @@ def _read_node(record: dict[str, Any], earlier: Sequence[_Read], version: int) -
         node_attrs.upgrade_variable(attrs)
         return Node.named(Variable(), (), name, attrs)
 
-    operator = OPERATORS[record["op"]]
     inputs = _read_entries(record.get("inputs", []), earlier)
+    if to_look_at and _is_missing(record["op"], attrs):
+        return Node.named(Missing(record["op"], len(inputs)), inputs, name, attrs)
+    operator = OPERATORS[record["op"]]
     # Where parameters have a section of their own, whatever is outside it is a user's note.
     notes = set(attrs).difference(record["param"] or ()) if "param" in record else set()
     node_attrs.upgrade_attrs(operator, attrs, notes, version)
@@ -164,6 +201,16 @@ def _read_node(record: dict[str, Any], earlier: Sequence[_Read], version: int) -
     inputs = _with_states(op, name, inputs)
     node_attrs.upgrade_inputs(op, inputs, attrs, version)
     return Node.named(op, inputs, name, attrs)
+
+
+def _is_missing(name: str, attrs: dict[str, str]) -> bool:
+    if name != "Custom":
+        return name not in OPERATORS
+    try:
+        make_op(OPERATORS[name], attrs)
+    except MXNetError:  # its op_type is not registered
+        return True
+    return False
 
 
 def _with_states(op: Op, name: str, inputs: list[Entry]) -> list[Entry]:
@@ -191,6 +238,8 @@ def _read_entries(references: Any, earlier: Sequence[_Read]) -> list[Entry]:
                 "the reference is dangling or cyclic"
             )
         node, outputs = earlier[number]
+        if isinstance(node.op, Missing) and node.op.outputs <= position < outputs:
+            node.op = replace(node.op, outputs=position + 1)
         if not 0 <= position < outputs:
             raise MXNetError(f"it refers to output {position} of {node}, which has {outputs}")
     return [Entry(earlier[number].node, position) for number, position in pairs]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from minigraph.base import DType
-from minigraph.graph.spec import Shape, StorageType, TensorSpec, format_bytes
+from minigraph.graph.spec import Shape, StorageType, TensorSpec
+from minigraph.inspection.report import report
 
 if TYPE_CHECKING:
     import networkx
@@ -30,10 +31,15 @@ class PlannedTensor:
     size: int  # bytes
     first: int
     last: int
+    channels_last: bool = False  # whether it is an image of shape (batch, *spatial, channels)
 
     def describe(self) -> str:
         place = self.home if self.offset is None else f"arena+{self.offset}"
-        return f"{self.name} {TensorSpec(self.shape, self.dtype, self.stype)} @{place}"
+        return f"{self.name} {self.spec} @{place}"
+
+    @property
+    def spec(self) -> TensorSpec:
+        return TensorSpec(self.shape, self.dtype, self.stype)
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,7 @@ class PlannedStep:
     why_not_inplace: str | None  # set if it could have run in place, and does not
     absorbed: tuple[str, ...] = ()  # nodes that work on a convolution's sums before they are stored
     runs: int = 1  # in one pass: once for each slice of the batch, if it is sliced
+    refused: tuple[str, ...] = ()  # the nodes that `why_not_inplace` is about
 
     @property
     def name(self) -> str:
@@ -81,12 +88,27 @@ class MemoryPlan:
         return {
             name: step.why_not_inplace
             for step in self.steps
-            for name in step.nodes
+            for name in step.refused
             if step.why_not_inplace and name not in inplace
         }
 
     def bytes_in(self, home: str) -> int:
         return sum(tensor.size for tensor in self.tensors if tensor.home == home)
+
+    def alive_at(self, step: int) -> list[PlannedTensor]:
+        """What the arena holds in a step, largest first. A result in place counts for its input."""
+        replaced = {read for each in self.steps[step : step + 1] for read, _ in each.overwrites}
+        alive = [
+            tensor
+            for number, tensor in enumerate(self.tensors)
+            if tensor.home == "arena" and tensor.first <= step <= tensor.last
+            if number not in replaced
+        ]
+        return sorted(alive, key=lambda tensor: -tensor.size)
+
+    def is_kept(self, tensor: PlannedTensor) -> bool:
+        """Whether a value in the arena is made by the forward pass, and read by the backward one."""
+        return self.steps[tensor.first].phase != self.steps[tensor.last].phase == "backward"
 
     def to_networkx(self) -> networkx.DiGraph:
         """The flow of data, between nodes ("step", n) and ("tensor", n)."""
@@ -100,14 +122,4 @@ class MemoryPlan:
         return flow
 
     def __str__(self) -> str:
-        placed = [tensor for tensor in self.tensors if tensor.offset is not None]
-        width = max([len("tensor"), *(len(tensor.name) for tensor in placed)])
-        lines = [
-            f"Arena {format_bytes(self.arena_size)}, lower bound {format_bytes(self.lower_bound)}, "
-            f"without reuse {format_bytes(self.size_without_reuse)}",
-            f"{'tensor':{width}} {'offset':>12} {'bytes':>12}  steps",
-            *(f"{t.name:{width}} {t.offset:12} {t.size:12}  {t.first}-{t.last}" for t in placed),
-            f"In place: {', '.join(self.inplace) or 'nothing'}",
-            *(f"Not in place: {name}, as {why}" for name, why in self.not_inplace.items()),
-        ]
-        return "\n".join(lines)
+        return report(self)

@@ -13,18 +13,6 @@ from minigraph.planning.schedule import Schedule
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 
-_HOME_WORDS = {
-    "input": "a bound array",
-    "head": "a head gradient",
-    "key": "the random key",
-    "output": "an output",
-    "gradient": "a bound gradient",
-    "state": "a bound array",
-    "prepared": "kept between calls",
-    "temporary": "freed after the prologue",
-    "sparse": "sparse",
-}
-
 
 @dataclass(frozen=True)
 class Allocation:
@@ -33,7 +21,7 @@ class Allocation:
     offsets: Mapping[Entry, int]
     last_reads: Mapping[Entry, int]
     overwritten: Mapping[Entry, Entry]  # for each result that is in place, the input it replaces
-    refusals: Mapping[Node, str]
+    refusals: Mapping[Node, tuple[Entry, Entry]]  # an input, and a result that could not replace it
     blocks: tuple[Block, ...]
     arena_size: int
 
@@ -46,7 +34,7 @@ def plan_memory(schedule: Schedule, inplace: bool, reuse: bool) -> Allocation:
     block_of: dict[Entry, Block] = {}
     blocks = []
     overwritten: dict[Entry, Entry] = {}
-    refusals: dict[Node, str] = {}
+    refusals: dict[Node, tuple[Entry, Entry]] = {}
     for at, node in enumerate(schedule.steps):
         pairs = node.op.inplace()
         taken: set[Entry] = set()
@@ -56,9 +44,9 @@ def plan_memory(schedule: Schedule, inplace: bool, reuse: bool) -> Allocation:
                     continue
                 last_reads[result] = at
             for source in _candidates(result, pairs):
-                obstacle = _obstacle(schedule, last_reads, at, source, result)
-                if obstacle or not inplace:
-                    refusals.setdefault(node, obstacle or "in-place is switched off")
+                in_arena = source not in schedule.homes and result not in schedule.homes
+                if not (inplace and in_arena and last_reads[source] == at):
+                    refusals.setdefault(node, (source, result))
                 elif source not in taken:
                     taken.add(source)
                     overwritten[result] = source
@@ -98,15 +86,3 @@ def _candidates(result: Entry, pairs: Sequence[tuple[int, int]]) -> list[Entry]:
         else:
             barred.add(entry.owner)
     return [entry for entry in allowed if entry not in barred]
-
-
-def _obstacle(
-    schedule: Schedule, last_reads: Mapping[Entry, int], at: int, source: Entry, result: Entry
-) -> str | None:
-    if source in schedule.homes:
-        return f"its input {source.name!r} is {_HOME_WORDS[schedule.homes[source].role]}"
-    if result in schedule.homes:
-        return f"its result is {_HOME_WORDS[schedule.homes[result].role]}"
-    if last_reads[source] > at:
-        return f"{schedule.steps[last_reads[source]].name!r} reads its input later"
-    return None
