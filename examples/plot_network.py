@@ -1,4 +1,4 @@
-"""Summarise LeNet, and draw it, its executor and its memory plan into the current folder."""
+"""Summarise LeNet, and write its plots and its explorer into the current folder."""
 
 import shutil
 
@@ -27,3 +27,5 @@ for name, graph in graphs.items():
         graph.render(name, format="svg", cleanup=True)
     else:  # without Graphviz's programs, keep the source
         graph.save(f"{name}.dot")
+if shutil.which("dot"):
+    mx.viz.explore(executor, title="LeNet").save("explorer.html")

@@ -64,7 +64,7 @@ def describe(node: Node) -> list[str]:
 def cost(nodes: Sequence[Node], layers: Layers) -> str:
     """The parameters and FLOPs of some nodes, where they are known."""
     totals = {
-        "parameters": [*map(layers.size, layers.parameters_of(nodes))],
+        "params": [*map(layers.size, layers.parameters_of(nodes))],
         "FLOPs": [*map(layers.flops, nodes)],
     }
     known = {unit: sum(filter(None, each)) for unit, each in totals.items() if None not in each}

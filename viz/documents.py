@@ -47,4 +47,5 @@ class Html(_Document):
     def _repr_html_(self) -> str:
         """In a frame, the page's script and styles cannot reach the notebook's."""
         looks = "width: 100%; height: 760px; border: 1px solid #ccc"
-        return f'<iframe sandbox="allow-scripts" style="{looks}" srcdoc="{html.escape(self)}"></iframe>'
+        page = html.escape(self)
+        return f'<iframe sandbox="allow-scripts" style="{looks}" srcdoc="{page}"></iframe>'

@@ -16,10 +16,12 @@ from minigraph.graph.spec import format_bytes, format_shape
 from minigraph.inspection.plan import MemoryPlan, PlannedTensor
 from minigraph.symbol.executor import Executor
 from minigraph.viz import style
-from minigraph.viz.blocks import Block, Part, boxes_of, choose_open, find_blocks, nodes_of
+from minigraph.viz.blocks import Block, Part, boxes_of, choose_open, nodes_of
+from minigraph.viz.folding import find_blocks
 from minigraph.viz.layers import Layers
 from minigraph.viz.network import MOST_BOXES
 
+_MOST_NAMES = 6  # in one box
 _NOTES = (
     "A double border holds nodes that are fused, and a box with depth is a folded block.",
     f'<font color="{style.RED}">A heavy red edge is overwritten in place.</font> '
@@ -70,7 +72,7 @@ def plot_executor(
     for box in boxes:
         dot.node(box.id, **_looks(box, plan))
         flows: dict[_Box | int, dict[int, bool]] = {}
-        for at, number in ((at, number) for at in box.steps for number in plan.steps[at].reads):
+        for at, number in [(x, read) for x in box.steps for read in plan.steps[x].reads]:
             tensor = plan.tensors[number]
             source: _Box | int = number if tensor.home == "input" else writers.get(number, number)
             is_weight = tensor.name in weights or tensor.home in ("prepared", "temporary")
@@ -96,21 +98,19 @@ def _gather(executor: Executor, layers: Layers, fold: bool) -> list[_Box]:
     parts = find_blocks(layers)
     seen = boxes_of(parts, choose_open(parts, MOST_BOXES if fold else math.inf))
     part_of = {node.name: part for part in seen for node in nodes_of(part)}
-    boxes: dict[tuple[object, str], _Box] = {}
-    owner: Part | None = None
-    key: object = None
+    boxes: list[_Box] = []
+    folded: dict[tuple[Block, str], _Box] = {}
+    leader = None
+    # Going backwards, what is computed again joins the box of the step that it is computed for.
     for at, origins in reversed(list(enumerate(step_origins(executor)))):
-        step = executor.memory_plan.steps[at]
-        # What backward computes again stays in the box of the step that it is computed for.
-        if not origins or not all(origin.again for origin in origins):
-            owner = next((part_of.get(x.name) for x in origins if not x.again), None)
-            key = owner if isinstance(owner, Block) else step.nodes
-        boxes.setdefault((key, step.phase), _Box(owner, step.phase)).steps.insert(0, at)
-    # The steps that only prepare a fused kernel's weights, or sum its gradients, join that kernel.
-    for (key, phase), box in list(boxes.items()):
-        if isinstance(key, tuple) and len(key) > 1 and (own := boxes.pop((key[:1], phase), None)):
-            box.steps = sorted(box.steps + own.steps)
-    return sorted(boxes.values(), key=lambda box: box.steps[0])
+        phase = executor.memory_plan.steps[at].phase
+        first = next((origin.name for origin in origins if not origin.again), None)
+        if (first, phase) != leader and (first is not None or not origins or not boxes):
+            leader, part = (first, phase), None if first is None else part_of.get(first)
+            box = _Box(part, phase)
+            boxes.append(folded.setdefault((part, phase), box) if isinstance(part, Block) else box)
+        boxes[-1].steps.insert(0, at)
+    return sorted(set(boxes), key=lambda box: box.steps[0])
 
 
 def step_origins(executor: Executor) -> list[tuple[Origin, ...]]:
@@ -133,6 +133,8 @@ def _looks(box: _Box, plan: MemoryPlan) -> dict[str, str]:
         looks |= style.FOLDED
     elif any(len(step.nodes) > 1 for step in steps):
         looks["peripheries"] = "2"
+    if len(nodes) > _MOST_NAMES:
+        nodes[_MOST_NAMES - 1 :] = [f"and {len(nodes) - _MOST_NAMES + 1} more"]
     counts = Counter(step.kernel for step in steps)
     kernels = [f"{count}\xa0{kernel}" if count > 1 else kernel for kernel, count in counts.items()]
     first, last = box.steps[0], box.steps[-1]
@@ -167,7 +169,11 @@ def _draw_edge(
     if flow[largest] and not isinstance(box.part, Block):
         looks.update(color=style.RED, fontcolor=style.RED, penwidth="2.5")
         words.append("in place")
-    dot.edge(*ends, label=style.label(*(f" {word}" for word in words)), **looks)
+    text = style.label(*(f" {word}" for word in words))
+    if "style" in looks:  # dot may run a level edge through its text, so that gets a ground
+        table = '<table border="0" cellpadding="1" cellspacing="0" bgcolor="white">'
+        text = f"<{table}<tr><td>{'<br/>'.join(words)}</td></tr></table>>"
+    dot.edge(*ends, label=text, **looks)
 
 
 def _shape_text(tensor: PlannedTensor) -> str:

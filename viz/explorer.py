@@ -19,9 +19,10 @@ from minigraph.inspection.report import headline
 from minigraph.symbol.executor import Executor
 from minigraph.symbol.symbol import Symbol
 from minigraph.viz import captions, style
-from minigraph.viz.blocks import Block, Part, choose_open, find_blocks, nodes_of
+from minigraph.viz.blocks import Block, Part, choose_open, nodes_of
 from minigraph.viz.documents import Html
 from minigraph.viz.executor import step_origins
+from minigraph.viz.folding import find_blocks
 from minigraph.viz.layers import Layers, is_missing, operator_of
 from minigraph.viz.layout import Sketch, lay_out
 from minigraph.viz.memory import LIVES, life_of
@@ -139,6 +140,7 @@ class _Tree:
                 "; ".join(filter(None, [shapes, captions.cost(nodes, layers)])),
             ]
             own: Record = {"open": part in self.opened, "copies": part.repeats}
+            own["ranged"] = part.ends[0] != part.ends[1]
         else:
             words = ["input"] if part.is_variable else captions.describe(part)
             settings = textwrap.shorten(", ".join(words), _LONGEST_LINE, placeholder=" …")

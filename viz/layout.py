@@ -7,6 +7,7 @@ The page can then unfold a block by making room in the rows, and needs no Graphv
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -31,7 +32,10 @@ class Sketch(NamedTuple):
     def source(self) -> str:
         lines = ['digraph {nodesep=0.35 node [shape=box fixedsize=true label=""]']
         lines += [f"{box} [width={width / _INCH:.3f}]" for box, width in enumerate(self.widths)]
-        lines += [f"{tail} -> {head} [dir=none]" for tail, head in self.edges]
+        leaving, arriving = (Counter(edge[end] for edge in self.edges) for end in (0, 1))
+        for tail, head in self.edges:  # the weight keeps a chain straight
+            weight = 8 if leaving[tail] == arriving[head] == 1 else 1
+            lines.append(f"{tail} -> {head} [dir=none weight={weight}]")
         for rank, boxes in ("source", self.entrances), ("sink", self.exits):
             lines += [f"{{rank={rank} {' '.join(map(str, boxes))}}}"] if boxes else []
         return "\n".join([*lines, "}"])

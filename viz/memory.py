@@ -78,7 +78,7 @@ class _Chart:
         self.first = sum(step.phase == "prologue" for step in plan.steps)
         self.start = _PROLOGUE + _MARGIN if self.first else 0
         self.step_width = (_WIDTH - self.start) / max(len(plan.steps) - self.first, 1)
-        shown = range(self.first, len(plan.steps), int(24 / self.step_width) + 1)
+        shown = range(self.first, len(plan.steps), int(21 / self.step_width) + 1)
         self.ticks = {at: f"{_step_name(plan.steps[at])} ({at})" for at in shown}
         # The margins are as large as the slanted names need.
         self.left, slant = 0.0, math.radians(_SLANT)

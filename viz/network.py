@@ -13,8 +13,9 @@ from minigraph.formats.files import PathLike
 from minigraph.graph.node import Node
 from minigraph.symbol.symbol import Symbol
 from minigraph.viz import captions, style
-from minigraph.viz.blocks import Block, Part, boxes_of, choose_open, find_blocks, nodes_of
-from minigraph.viz.layers import Layers, is_missing
+from minigraph.viz.blocks import Block, Part, boxes_of, choose_open, nodes_of
+from minigraph.viz.folding import find_blocks
+from minigraph.viz.layers import Layers, is_missing, operator_of
 
 MOST_BOXES = 40  # about two screens of a chain
 
@@ -90,6 +91,8 @@ def _looks(part: Part, layers: Layers) -> dict[str, str]:
     looks = {"fillcolor": captions.colour(part, layers)}
     if isinstance(part, Block):
         lines = [part.name, part.contents(), captions.cost(part.nodes, layers)]
+        lacking = dict.fromkeys(operator_of(node) for node in part.nodes if is_missing(node))
+        lines += [f"{name} is not in minigraph" for name in lacking]
         looks |= style.FOLDED
     elif part.is_variable:
         lines = [part.name]

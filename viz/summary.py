@@ -33,6 +33,13 @@ def print_summary(
     ends = [int(end * line_length if positions[-1] <= 1 else end) for end in positions[:3]]
     ends.append(ends[-1] + 14)
 
+    def total(counts: Sequence[int | None]) -> str:
+        """No shape that a user gives can settle what follows a missing operator."""
+        known = sum(filter(None, counts))
+        if None not in counts:
+            return str(known)
+        return f"{known} + ?" if known and layers.missing else "?"
+
     def row(*cells: str) -> None:
         line = ""
         for cell, end in zip(cells, [*ends, 0], strict=True):
@@ -51,21 +58,16 @@ def print_summary(
         row(
             f"{node.name}({node.op.name}){' *' * is_missing(node)}",
             ", ".join(filter(None, map(layers.shape_text, node.visible_entries))),
-            _total([layers.size(each) for each in own]),
-            _total(work[-1:]),
+            total([layers.size(each) for each in own]),
+            total(work[-1:]),
             ", ".join(entry.node.name for entry in node.inputs if entry.node not in layers.weights),
         )
     print("=" * line_length)
-    print(f"Total params: {_total([*map(layers.size, layers.parameters)])}")
+    print(f"Total params: {total([*map(layers.size, layers.parameters)])}")
     if layers.states:
-        print(f"Auxiliary values: {_total([*map(layers.size, layers.states)])}")
-    print(f"Total FLOPs: {_total(work)}")
+        print(f"Auxiliary values: {total([*map(layers.size, layers.states)])}")
+    print(f"Total FLOPs: {total(work)}")
     if layers.missing:
         names = ", ".join(sorted({printable(operator_of(node)) for node in layers.missing}))
         print(f"* minigraph lacks these operators, so what they give is unknown: {names}")
     print("_" * line_length)
-
-
-def _total(counts: Sequence[int | None]) -> str:
-    known = sum(filter(None, counts))
-    return str(known) if None not in counts else f"{known} + ?" if known else "?"

@@ -35,8 +35,9 @@ def describe_plan(program: Program, nodes: Sequence[Node] = ()) -> MemoryPlan:
                 first = schedule.loop.start if isinstance(entry.node.op, JoinSlices) else at
                 last = allocation.last_reads.get(entry, at)
             size = entry.spec.nbytes if entry.spec.stype == "default" else 0
-            place = home, offset, size, first, last
-            tensors.append(PlannedTensor(names[entry], *entry.spec, *place, entry in channels_last))
+            (shape, dtype, stype), place = entry.spec, (home, offset, size, first, last)
+            is_image = entry in channels_last
+            tensors.append(PlannedTensor(names[entry], shape, dtype, stype, *place, is_image))
         return numbers[entry]
 
     phases: list[tuple[Phase, range]] = [

@@ -37,7 +37,7 @@ def _images(node: Node) -> list[Entry]:
         return [*node.inputs, *node.entries]
     if not isinstance(op, Contraction) or not op.sweep:
         return []
-    # The gradient of the weights reads two images and writes none. A GPU's layers say so by a field.
+    # The weights' gradient reads two images and writes none. A GPU's layers say so by a field.
     if isinstance(op, ConvolveWeight | WeightParts) or vars(op).get("writes") == "weight":
         return list(node.inputs[:FACTORS])
     added = [entry for entry in node.inputs[FACTORS:] if entry.shape == node.specs[0].shape]

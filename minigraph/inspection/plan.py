@@ -107,7 +107,7 @@ class MemoryPlan:
         return sorted(alive, key=lambda tensor: -tensor.size)
 
     def is_kept(self, tensor: PlannedTensor) -> bool:
-        """Whether a value in the arena is made by the forward pass, and read by the backward one."""
+        """Whether a value in the arena is made by the forward pass, and read by backward."""
         return self.steps[tensor.first].phase != self.steps[tensor.last].phase == "backward"
 
     def to_networkx(self) -> networkx.DiGraph:

@@ -52,7 +52,7 @@ class Reasons:
         if last == at:
             return "in-place is switched off"
         reader = steps[last]
-        if all(entry.owner != source for entry in reader.inputs):
+        if last + 1 == self._schedule.loop.stop and reader.inputs[0].owner != source:
             return "the next slice of the batch reads its input again"
         part = self._part_that_reads(reader, source, steps[at])
         if part is None:

@@ -43,6 +43,8 @@ def _summary(plan: MemoryPlan) -> Iterator[tuple[str, str]]:
     step, alive = plan.steps[plan.peak_step], plan.alive_at(plan.peak_step)
     place = f"step {plan.peak_step} of {len(plan.steps)}, {step.name} ({step.kernel})"
     yield "Peak: ", f"{format_bytes(plan.lower_bound)} in {place}"
+    if step.runs > 1:
+        yield "", f"That step runs {step.runs} times, on a slice of the batch each time."
     kept = sum(tensor.size for tensor in alive if plan.is_kept(tensor))
     share = f", of which {format_bytes(kept)} is kept for backward" if kept else ""
     yield "", f"Alive at the peak: {len(alive)} value{'s' * (len(alive) > 1)}{share}"

@@ -47,7 +47,9 @@ function secondsOf(steps) {
 
 function keptBy(steps) {
   const written = steps.flatMap((step) => step.writes);
-  return sum(written.map((x) => (x.home === "arena" && x.life === "kept for backward" ? x.size : 0)));
+  return sum(
+    written.map((x) => (x.home === "arena" && x.life === "kept for backward" ? x.size : 0)),
+  );
 }
 
 function scaled(number, base, units) {

@@ -22,7 +22,8 @@ function drawGraph() {
   const most = measure && largest(boxes.map(measure.of));
   const current = chosen.step?.parts ?? (chosen.part ? [chosen.part] : []);
   // A folded block takes the marks of what it hides.
-  const marked = (some) => new Set(some.flatMap((x) => lineage(x).filter((y) => y === x || !y.open)));
+  const marked = (some) =>
+    new Set(some.flatMap((x) => lineage(x).filter((y) => y === x || !y.open)));
   const marks = { chosen: marked(current), found: marked(found) };
   const sources = new Set(current.flatMap((part) => part.inputs ?? []).map((input) => input.part));
   const around = new Set(current.flatMap(lineage));
@@ -43,14 +44,24 @@ function drawGraph() {
     classes.push(...Object.keys(marks).filter((mark) => marks[mark].has(part)));
     const transform = `translate(${part.place.x},${part.place.y})`;
     const group = { class: `part ${classes.join(" ")}`, "data-part": part.number, transform };
-    const toggle = part.inside && svg("g", { class: "toggle" },
-      svg("rect", { x: 5, y: 5, width: 16, height: 16, rx: 3 }),
-      svg("text", { x: 13, y: 18 }, part.open ? "−" : "+"));
+    const toggle =
+      part.inside &&
+      svg(
+        "g",
+        { class: "toggle" },
+        svg("rect", { x: 5, y: 5, width: 16, height: 16, rx: 3 }),
+        svg("text", { x: 13, y: 18 }, part.open ? "−" : "+"),
+      );
     if (part.open) {
-      return svg("g", group,
+      return svg(
+        "g",
+        group,
         svg("rect", { class: "frame", width, height, rx: 6 }),
         svg("rect", { class: "box", width, height: TITLE_HEIGHT, rx: 6, fill: part.fill }),
-        svg("text", { class: "name", x: 28, y: 17 }, part.lines[0]), toggle, drawInside(part));
+        svg("text", { class: "name", x: 28, y: 17 }, part.lines[0]),
+        toggle,
+        drawInside(part),
+      );
     }
     const [lines, amount] = [[...part.lines], measure?.of(part)];
     if (amount) lines[2] = `${measure.format(amount)}, ${percent(amount, measure.of(parts[0]))}`;
@@ -60,9 +71,15 @@ function drawGraph() {
       const y = height / 2 + 4 + 15 * (at - (length - 1) / 2);
       return svg("text", { class: at ? "" : "name", x: width / 2, y }, line);
     });
-    return svg("g", group, svg("title", {}, part.name),
+    return svg(
+      "g",
+      group,
+      svg("title", {}, part.name),
       part.copies > 1 && svg("rect", { ...box, x: 5, y: -4 }),
-      svg("rect", { class: "box", ...box }), texts, toggle);
+      svg("rect", { class: "box", ...box }),
+      texts,
+      toggle,
+    );
   }
 
   byId("scene").replaceChildren(svg("g", {}, drawInside(parts[0])));
@@ -142,7 +159,11 @@ function setUpGraph() {
     const { left, top } = graphFrame();
     // Browsers report a pinch as the wheel with Ctrl.
     if (!event.ctrlKey && !event.metaKey) return moveView(-event.deltaX, -event.deltaY);
-    zoomView(Math.exp(-clamp(event.deltaY, -25, 25) / 100), event.clientX - left, event.clientY - top);
+    zoomView(
+      Math.exp(-clamp(event.deltaY, -25, 25) / 100),
+      event.clientX - left,
+      event.clientY - top,
+    );
   });
   drawGraph();
   fitView(READABLE);

@@ -74,7 +74,10 @@ function stackRows(boxes) {
 function stretcher(openBoxes) {
   const halves = openBoxes.flatMap(({ part, x }) => {
     const [folded, room] = [parts[part].width / 2, parts[part].size.width / 2];
-    return [{ from: x - folded, to: x, room }, { from: x, to: x + folded, room }];
+    return [
+      { from: x - folded, to: x, room },
+      { from: x, to: x + folded, room },
+    ];
   });
   const knots = [...new Set([0, ...halves.flatMap((half) => [half.from, half.to])])];
   knots.sort((a, b) => a - b);
@@ -97,6 +100,8 @@ function stretcher(openBoxes) {
 
 /** A visible part's top left corner in the whole picture. */
 function cornerOf(part) {
-  const places = lineage(part).slice(0, -1).map((each) => each.place);
+  const places = lineage(part)
+    .slice(0, -1)
+    .map((each) => each.place);
   return { x: sum(places.map((place) => place.x)), y: sum(places.map((place) => place.y)) };
 }

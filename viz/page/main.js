@@ -16,15 +16,21 @@ function search(text) {
   const words = text.toLowerCase().split(/\s+/).filter(Boolean);
   const textOf = ({ name, operator, inputs, steps }) => {
     const weights = inputs?.filter((input) => input.part === null).map((input) => input.name);
-    return [name, operator, weights, inputs && steps.map((step) => step.kernel)].join(" ").toLowerCase();
+    return [name, operator, weights, inputs && steps.map((step) => step.kernel)]
+      .join(" ")
+      .toLowerCase();
   };
-  found = parts.slice(1).filter((x) => words.length && words.every((word) => textOf(x).includes(word)));
+  // A block that is named after its ends would only repeat them.
+  const candidates = words.length ? parts.slice(1).filter((part) => !part.ranged) : [];
+  found = candidates.filter((part) => words.every((word) => textOf(part).includes(word)));
   found.sort((a, b) => (b.name === text.trim()) - (a.name === text.trim()));
   choose({});
 }
 
 function goToMatch(change) {
-  const at = found.includes(chosen.part) ? found.indexOf(chosen.part) + change : Math.min(change, 0);
+  const at = found.includes(chosen.part)
+    ? found.indexOf(chosen.part) + change
+    : Math.min(change, 0);
   if (found.length) choose({ part: found.at(at % found.length) });
 }
 
@@ -45,7 +51,8 @@ const BUTTONS = {
   peak: () => choose({ step: run.steps[run.peak] }),
   whole: showPass,
 };
-for (const [id, action] of Object.entries(BUTTONS)) byId(id).addEventListener("click", () => action());
+for (const [id, action] of Object.entries(BUTTONS))
+  byId(id).addEventListener("click", () => action());
 byId("colour").addEventListener("change", drawGraph);
 byId("search").addEventListener("input", (event) => search(event.target.value));
 addEventListener("resize", drawTimeline);

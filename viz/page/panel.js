@@ -13,24 +13,39 @@ const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 /** A heading over rows of two cells. Of a long list, the rest is shown on request. */
 function section(heading, items, cellsOf = (cells) => cells, most = 12) {
   const wanted = items.filter(Boolean);
-  const row = (item) => html("tr", {}, cellsOf(item).map((cell) => html("td", {}, cell)));
+  const row = (item) =>
+    html(
+      "tr",
+      {},
+      cellsOf(item).map((cell) => html("td", {}, cell)),
+    );
   const table = html("table", {}, wanted.slice(0, most).map(row));
   const more = link(`Show all ${wanted.length}`, () => {
     table.replaceChildren(...wanted.map(row));
     more.remove();
   });
-  return wanted.length ? [heading && html("h3", {}, heading), table, wanted.length > most && more] : [];
+  return wanted.length
+    ? [heading && html("h3", {}, heading), table, wanted.length > most && more]
+    : [];
 }
 
 function tensorCells(tensor) {
-  const name = tensor.writer ? link(tensor.name, () => choose({ step: tensor.writer, tensor })) : tensor.name;
+  const name = tensor.writer
+    ? link(tensor.name, () => choose({ step: tensor.writer, tensor }))
+    : tensor.name;
   const place = tensor.home === "arena" ? `steps ${tensor.first}-${tensor.last}` : tensor.home;
-  return [[name, note(tensor.spec)], [formatBytes(tensor.size), note(place)]];
+  return [
+    [name, note(tensor.spec)],
+    [formatBytes(tensor.size), note(place)],
+  ];
 }
 
 function stepCells(step) {
   const kernel = `${step.number}: ${step.kernel}${step.overwrites.length ? ", in place" : ""}`;
-  return [[stepLink(step, kernel), note(step.name)], run.timed ? formatTime(step.seconds) : step.phase];
+  return [
+    [stepLink(step, kernel), note(step.name)],
+    [run.timed && formatTime(step.seconds), note(step.phase)],
+  ];
 }
 
 function costs(part) {
@@ -40,10 +55,14 @@ function costs(part) {
   };
   const [seconds, kept] = [run?.timed && secondsOf(part.steps), keptBy(part.steps)];
   const share = part.parent && seconds ? `, ${percent(seconds, secondsOf(run.steps))}` : "";
+  const isShared = part.steps.some((step) => step.parts.some((x) => !lineage(x).includes(part)));
   return section("", [
     ["Parameters", count("parameters")],
     ["FLOPs, forward", count("flops")],
-    seconds && ["Time", formatTime(seconds) + share],
+    seconds && [
+      "Time",
+      [formatTime(seconds) + share, isShared && note("with the nodes fused to it")],
+    ],
     kept && ["Kept for backward", formatBytes(kept)],
   ]);
 }
@@ -58,32 +77,54 @@ function operatorCounts(block) {
   const rank = (nodes) => (nodes[0].missing ? parts.length : 0) + nodes.length;
   const groups = [...byOperator.values()].sort((a, b) => rank(b) - rank(a));
   return section("Operators", groups, ([{ operator, missing }, ...others]) => [
-    [link(operator, () => search(operator)), missing && html("small", { class: "warning" }, "not in minigraph")],
+    [
+      link(operator, () => search(operator)),
+      missing && html("small", { class: "warning" }, "not in minigraph"),
+    ],
     String(others.length + 1),
   ]);
 }
 
 function slowestSteps(steps, most) {
   const pass = steps.filter((step) => run.timed && step.phase !== "prologue");
-  return section("Slowest steps", pass.sort((a, b) => b.seconds - a.seconds), stepCells, most);
+  return section(
+    "Slowest steps",
+    pass.sort((a, b) => b.seconds - a.seconds),
+    stepCells,
+    most,
+  );
 }
 
 function aliveSection(step, heading, most) {
   const alive = aliveAt(step);
   const size = formatBytes(sum(alive.map((tensor) => tensor.size)));
-  return section(`${heading}: ${size} in ${plural(alive.length, "value")}`, alive, tensorCells, most);
+  return section(
+    `${heading}: ${size} in ${plural(alive.length, "value")}`,
+    alive,
+    tensorCells,
+    most,
+  );
 }
 
 function overview() {
   const peak = run?.arena && run.steps[run.peak];
   return [
     html("h2", {}, "Overview"),
-    note("Click a box for its details, and + to unfold it. Drag or scroll to pan, and hold Ctrl to zoom. ",
-      run && "Click the timeline to choose a step, and scroll over it to zoom."),
+    note(
+      "Click a box for its details, and + to unfold it. Drag or scroll to pan, and hold Ctrl to zoom. ",
+      run &&
+        "Click the timeline to choose a step, and scroll over it to zoom, with Ctrl for offsets.",
+    ),
     costs(parts[0]),
     peak && [
       html("h3", {}, "Memory"),
-      html("p", {}, `${run.headline}. The peak is in `, stepLink(peak, `step ${peak.number}, ${peak.name}`), "."),
+      html(
+        "p",
+        {},
+        `${run.headline}. The peak is in `,
+        stepLink(peak, `step ${peak.number}, ${peak.name}`),
+        ".",
+      ),
       aliveSection(peak, "Alive at the peak", 4),
     ],
     run && slowestSteps(run.steps, 4),
@@ -92,16 +133,34 @@ function overview() {
 }
 
 function partDetails(part) {
-  const path = lineage(part).slice(1, -1).reverse().map((x, at) => [at ? " › " : "in ", partLink(x)]);
-  const top = [html("h2", {}, part.name), html("p", {}, part.operator ?? part.lines[1]), note(path)];
+  const path = lineage(part)
+    .slice(1, -1)
+    .reverse()
+    .map((x, at) => [at ? " › " : "in ", partLink(x)]);
+  const top = [
+    html("h2", {}, part.name),
+    html("p", {}, part.operator ?? part.lines[1]),
+    note(path),
+  ];
   if (part.inside) {
-    return [top, costs(part), operatorCounts(part), run && slowestSteps(part.steps, 6),
-      section("Steps", part.steps, stepCells, 6)];
+    return [
+      top,
+      costs(part),
+      operatorCounts(part),
+      run && slowestSteps(part.steps, 6),
+      section("Steps", part.steps, stepCells, 6),
+    ];
   }
-  const named = (value) => (parts[value.part] ? partLink(parts[value.part], value.name) : value.name);
+  const named = (value) =>
+    parts[value.part] ? partLink(parts[value.part], value.name) : value.name;
   return [
     top,
-    part.missing && html("p", { class: "warning" }, "minigraph lacks this operator, so what it gives is unknown."),
+    part.missing &&
+      html(
+        "p",
+        { class: "warning" },
+        "minigraph lacks this operator, so what it gives is unknown.",
+      ),
     costs(part),
     section("Attributes", part.attributes),
     section("Inputs", part.inputs, (input) => [[named(input), note(input.slot)], input.spec]),
@@ -113,7 +172,9 @@ function partDetails(part) {
 }
 
 function inPlace(step) {
-  const lines = step.overwrites.map(([old, result]) => `Yes: ${result.name} overwrites ${old.name}.`);
+  const lines = step.overwrites.map(
+    ([old, result]) => `Yes: ${result.name} overwrites ${old.name}.`,
+  );
   if (step.absorbed.length) {
     lines.push(`Inside the kernel, before anything is stored: ${step.absorbed.join(", ")}.`);
   } else if (!lines.length && step.why_not_inplace) {

@@ -2,14 +2,17 @@
 
 const AXIS_WIDTH = 66;
 const PHASE_HEIGHT = 16;
+const [FEWEST_STEPS, FEWEST_BYTES] = [8, 256];
 const span = { from: 0, to: 1 }; // the steps in sight
+const offsets = { from: 0, to: 1 }; // and the part of the arena
 
 function chartGeometry() {
   const { width, height, left, top } = byId("chart").getBoundingClientRect();
   const stepWidth = (width - AXIS_WIDTH - 10) / (span.to - span.from);
   const floor = Math.round(height * (run.timed ? 0.76 : 1)) - PHASE_HEIGHT - 6;
   const x = (step) => AXIS_WIDTH + (step - span.from) * stepWidth;
-  const y = (offset) => floor - ((floor - 6) * offset) / (run.arena || 1);
+  const y = (offset) =>
+    floor - ((floor - 6) * (offset - offsets.from)) / (offsets.to - offsets.from);
   // Two values that share memory in one step each get half of it.
   function boxOf({ first, last, offset, size, inPlace, replaced }) {
     const [from, to] = [x(first + (inPlace ? 0.5 : 0)), x(last + (replaced ? 0.5 : 1))];
@@ -35,8 +38,8 @@ function drawTimeline() {
   const slowest = largest(steps.map((step) => step.seconds ?? 0));
   const barsTop = chart.floor + PHASE_HEIGHT + 6;
 
-  const tick = 2 ** Math.max(Math.floor(Math.log2(run.arena || 1)) - 1, 6);
-  for (let offset = 0; offset <= run.arena; offset += tick) {
+  const tick = 2 ** Math.max(Math.floor(Math.log2(offsets.to - offsets.from)) - 1, 6);
+  for (let offset = Math.ceil(offsets.from / tick) * tick; offset <= offsets.to; offset += tick) {
     paint("#e8eaee", AXIS_WIDTH, chart.y(offset), chart.width, 1);
     write(formatBytes(offset), AXIS_WIDTH - 6, chart.y(offset), "right");
   }
@@ -48,6 +51,7 @@ function drawTimeline() {
   const lit = new Set(chosen.step ? [chosen.step] : chosen.part?.steps);
   const touched = new Set([...lit].flatMap((step) => step.writes).concat(chosen.step?.reads ?? []));
   drawValues(pen, chart, touched, paint, write);
+  paint("white", 0, chart.floor + 1, chart.width, chart.height);
   for (const [phase, colour] of Object.entries(run.phases)) {
     const own = steps.filter((step) => step.phase === phase);
     if (!own.length) continue;
@@ -81,7 +85,9 @@ function drawValues(pen, chart, touched, paint, write) {
     pen.strokeRect(x, y, width, height);
     if (tensor.inPlace) paint("#c62828", x, y, Math.min(2, width / 2), height);
     const [left, right] = [Math.max(x, AXIS_WIDTH), Math.min(x + width, chart.width)];
-    if (height >= 10) write(tensor.name, (left + right) / 2, y + height / 2, "center", right - left - 4);
+    const [top, bottom] = [Math.max(y, 0), Math.min(y + height, chart.floor)];
+    const middle = [(left + right) / 2, (top + bottom) / 2];
+    if (bottom - top >= 10) write(tensor.name, ...middle, "center", right - left - 4);
   }
   Object.assign(pen, { strokeStyle: "#1558d6", lineWidth: 1.2 });
   const isOutlined = (x) => touched.has(x) && chart.boxOf(x)[3] > 0.5;
@@ -89,14 +95,23 @@ function drawValues(pen, chart, touched, paint, write) {
 }
 
 function showSteps(from, to) {
-  const count = clamp(to - from, Math.min(8, run.steps.length), run.steps.length);
+  const count = clamp(to - from, Math.min(FEWEST_STEPS, run.steps.length), run.steps.length);
   span.from = clamp(from, 0, run.steps.length - count);
   span.to = span.from + count;
   drawTimeline();
 }
 
+function showOffsets(from, to) {
+  const whole = run.arena || 1;
+  const size = clamp(to - from, Math.min(FEWEST_BYTES, whole), whole);
+  offsets.from = clamp(from, 0, whole - size);
+  offsets.to = offsets.from + size;
+  drawTimeline();
+}
+
 /** The prologue holds nothing of the arena, so it starts out of sight, to the left. */
 function showPass() {
+  showOffsets(0, run.arena);
   showSteps(run.steps.filter((step) => step.phase === "prologue").length, run.steps.length);
 }
 
@@ -109,11 +124,12 @@ function underPointer(event) {
   const chart = chartGeometry();
   const [x, y] = [event.clientX - chart.left, event.clientY - chart.top];
   const at = clamp(span.from + (x - AXIS_WIDTH) / chart.stepWidth, span.from, span.to - 1e-6);
-  const tensor = arenaTensors.find((each) => {
+  const tensor = (y < chart.floor ? arenaTensors : []).find((each) => {
     const [left, top, width, height] = chart.boxOf(each);
     return left <= x && x < left + width && top <= y && y < top + height;
   });
-  return { at, step: run.steps[Math.floor(at)], tensor };
+  const offset = offsets.from + (chart.floor - y) / (chart.y(0) - chart.y(1));
+  return { at, offset, step: run.steps[Math.floor(at)], tensor };
 }
 
 function showStatus({ step, tensor }) {
@@ -129,8 +145,10 @@ function setUpTimeline() {
   for (const [words, colour] of [...lives, ["in place", "#c62828"]]) {
     byId("legend").append(html("i", { style: `background: ${colour}` }), words);
   }
-  const slide = (pixels) => {
-    const steps = pixels / chartGeometry().stepWidth;
+  const slide = (dx, dy = 0) => {
+    const chart = chartGeometry();
+    const [steps, bytes] = [dx / chart.stepWidth, dy / (chart.y(0) - chart.y(1))];
+    showOffsets(offsets.from + bytes, offsets.to + bytes);
     showSteps(span.from - steps, span.to - steps);
   };
   onDrag(canvas, slide, (event) => choose(underPointer(event)));
@@ -139,9 +157,14 @@ function setUpTimeline() {
   canvas.addEventListener("wheel", (event) => {
     event.preventDefault();
     if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) return slide(-event.deltaX);
-    const [{ at }, count] = [underPointer(event), span.to - span.from];
-    const factor = Math.max(Math.exp(event.deltaY / 300), Math.min(8 / count, 1));
-    showSteps(at - (at - span.from) * factor, at + (span.to - at) * factor);
+    const { at, offset } = underPointer(event);
+    // The place under the pointer stays there, also once no further zoom is possible.
+    const zoomed = ({ from, to }, middle, least) => {
+      const factor = Math.max(Math.exp(event.deltaY / 300), Math.min(least / (to - from), 1));
+      return [from, to].map((end) => middle + (end - middle) * factor);
+    };
+    if (event.ctrlKey || event.metaKey) showOffsets(...zoomed(offsets, offset, FEWEST_BYTES));
+    else showSteps(...zoomed(span, at, FEWEST_STEPS));
   });
   showPass();
 }
