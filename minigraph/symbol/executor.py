@@ -87,7 +87,7 @@ class Executor:
     @functools.cached_property
     def memory_plan(self) -> MemoryPlan:
         """The plan for training if any gradient was requested, and otherwise for inference."""
-        return describe_plan(self._execution.main.program)
+        return describe_plan(self._execution.main.program, self._execution.graph.nodes)
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
         """Copy in the arguments given by name, run, and return `outputs`, which it overwrites."""

@@ -1,6 +1,7 @@
 """The manual's code runs, and its reference is the registry's."""
 
 import re
+import shutil
 
 import pytest
 from support import ROOT, python
@@ -15,12 +16,14 @@ def code_of(page, mark="python"):
 
 @pytest.mark.parametrize("page", [*filter(code_of, PAGES)], ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path):
+    if page.name == "pictures.md" and not shutil.which("dot"):
+        pytest.skip("Graphviz is not installed")
     assert python("-W", "error", "-c", code_of(page), cwd=tmp_path).stderr == ""
 
 
 def test_every_link_leads_to_a_file():
     for page in PAGES:
-        for target in re.findall(r'(?:\]\(|src=")([\w./]+\.(?:md|svg))', page.read_text()):
+        for target in re.findall(r'(?:\]\(|src=")([\w./]+\.(?:md|svg|png))', page.read_text()):
             assert (page.parent / target).exists()
 
 
