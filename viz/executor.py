@@ -126,7 +126,7 @@ def _pairs(boxes: list[_Box]) -> list[tuple[_Box, _Box]]:
 
 def _looks(box: _Box, plan: MemoryPlan) -> dict[str, str]:
     steps = [plan.steps[at] for at in box.steps]
-    nodes = [*dict.fromkeys(name for step in steps for name in step.nodes)] or ["zero gradient"]
+    nodes = [*dict.fromkeys(name for step in steps for name in step.nodes)]
     looks = {"fillcolor": style.PHASES[box.phase], "group": box.phase}
     if isinstance(box.part, Block):
         nodes = [box.part.name + f" ({box.part.repeats} copies)" * (box.part.repeats > 1)]

@@ -195,7 +195,7 @@ def _describe_run(executor: Executor, tree: _Tree, profile: bool) -> Record:
         steps.append(
             {
                 **vars(step),
-                "name": style.printable(step.name or "zero gradient"),
+                "name": style.printable(step.name),
                 "where": describe_kernel(program, at),
                 "parts": list(parts),
             }

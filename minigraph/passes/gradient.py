@@ -17,6 +17,7 @@ from minigraph.graph.op import Variable
 from minigraph.graph.spec import TensorSpec
 
 _Share = tuple[Entry, tuple[Origin, ...]]  # a term of a gradient, and the nodes that it comes from
+_UNREAD = Origin("zero_gradient", "zeros_like")  # of an argument that nothing reads
 
 
 def differentiate(graph: Graph, wanted: Mapping[int, TensorSpec], head_count: int) -> Graph:
@@ -50,7 +51,7 @@ def differentiate(graph: Graph, wanted: Mapping[int, TensorSpec], head_count: in
         total = total or full(spec.shape, spec.dtype, 0)
         if total.spec.stype != spec.stype:
             total = apply(CastStorage(spec.stype), total)
-        sums.emit(total, _backward(source) if source else ())
+        sums.emit(total, _backward(source) if source else (_UNREAD,))
         gradients[number] = total
     # A node of the backward pass that mutates a state's next value has the last word on that state.
     states = {entry: number for number, entry in graph.updates.items()}
