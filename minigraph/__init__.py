@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import sys
 from typing import Any
 
 from minigraph import (
@@ -17,14 +18,17 @@ from minigraph import (
 )
 from minigraph.attribute import AttrScope
 from minigraph.base import MXNetError
+from minigraph.compat.importing import answer_for, install_as_mxnet
+from minigraph.compat.paths import complete, complete_core
 from minigraph.context import Context, cpu, cpu_pinned, current_context, gpu
-from minigraph.frontend.compat import NOT_OFFERED, absent_module, answer_for, install_as_mxnet
 from minigraph.runtime.backend import LOADERS, Backend
+from minigraph.runtime.context import GPU_AS_CPU
 from minigraph.runtime.options import BindOptions
 
 __version__ = "0.1.0"
 
 nd = ndarray
+rnd = random
 sym = symbol
 
 for _module in pkgutil.iter_modules(importlib.import_module("minigraph.ops").__path__):
@@ -32,7 +36,8 @@ for _module in pkgutil.iter_modules(importlib.import_module("minigraph.ops").__p
 
 # These are imported when they are first used.
 _LAZY = {
-    **{name: name for name in ("extend", "gluon", "model", "test_utils", "viz")},
+    **{name: name for name in ("extend", "gluon", "model", "profiler", "test_utils", "viz")},
+    **{name: f"compat.{name}" for name in ("contrib", "executor_manager", "log", "util")},
     **{
         name: f"train.{name}"
         for name in ("callback", "initializer", "io", "kvstore", "lr_scheduler")
@@ -45,9 +50,7 @@ _LAZY = {
 
 def __getattr__(attribute_name: str) -> Any:
     if attribute_name in _LAZY:
-        return importlib.import_module(f"minigraph.{_LAZY[attribute_name]}")
-    if attribute_name in NOT_OFFERED:
-        return absent_module(attribute_name)
+        return complete(importlib.import_module(f"minigraph.{_LAZY[attribute_name]}"))
     raise AttributeError(f"module 'minigraph' has no attribute {attribute_name!r}")
 
 
@@ -64,9 +67,18 @@ def _load_native(ctx: Context) -> Backend:
 def _load_cuda(ctx: Context) -> Backend:
     from minigraph.cuda.backend import load
 
-    return load(ctx.device_id)
+    try:
+        return load(ctx.device_id)
+    except MXNetError as error:
+        if ctx.device_id >= context.num_gpus():
+            error.args = (
+                f"{str(error).rstrip('.')}. Or set {GPU_AS_CPU}=1, to use the CPU for it.",
+            )
+        raise
 
 
+complete_core(base, ndarray, random, symbol)
+complete(sys.modules[__name__])
 answer_for("minigraph")
 LOADERS.update(native=_load_native, cuda=_load_cuda)
 
@@ -79,10 +91,12 @@ __all__ = [
     "base",
     "callback",
     "context",
+    "contrib",
     "cpu",
     "cpu_pinned",
     "current_context",
     "executor",
+    "executor_manager",
     "extend",
     "gluon",
     "gpu",
@@ -92,6 +106,7 @@ __all__ = [
     "io",
     "kv",
     "kvstore",
+    "log",
     "lr_scheduler",
     "metric",
     "mod",
@@ -104,10 +119,13 @@ __all__ = [
     "ndarray",
     "operator",
     "optimizer",
+    "profiler",
     "random",
+    "rnd",
     "sym",
     "symbol",
     "test_utils",
+    "util",
     "visualization",
     "viz",
 ]

@@ -1,17 +1,23 @@
-"""`python -m minigraph script.py` runs an MXNet script; anything else is the command."""
+"""`python -m minigraph script.py`, or `-m module`, runs MXNet code; all else is the command."""
 
 import os
-import runpy
 import sys
 
-from minigraph.cli import main
-from minigraph.frontend.compat import install_as_mxnet
+from minigraph.compat.launch import run_module, run_script
+from minigraph.runtime.context import GPU_AS_CPU
 
-if len(sys.argv) < 2 or not sys.argv[1].endswith(".py"):
-    sys.exit(main())
-del sys.argv[0]
-if not os.path.isfile(sys.argv[0]):
-    sys.exit(f"minigraph: {sys.argv[0]}: No such file")
-install_as_mxnet()
-sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0]))
-runpy.run_path(sys.argv[0], run_name="__main__")
+arguments = sys.argv[1:]
+if arguments[:1] == ["--gpu-as-cpu"]:
+    os.environ[GPU_AS_CPU] = "1"  # which child processes inherit
+    del arguments[0]
+
+if arguments[:1] == ["-m"]:
+    if len(arguments) < 2:
+        sys.exit("minigraph: -m needs the name of a module")
+    run_module(arguments[1], arguments[2:])
+elif arguments and arguments[0].endswith(".py"):
+    run_script(arguments[0], arguments[1:])
+else:
+    from minigraph.cli import main
+
+    sys.exit(main(arguments))

@@ -83,6 +83,16 @@ def _brief(value: object, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
 
 
+class NotOffered(MXNetError):
+    """A part of MXNet that minigraph lacks was used."""
+
+    def __init__(self, part: str = "", mend: str | None = None) -> None:
+        super().__init__(f"minigraph does not offer {part}", mend)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MXNetError, self.args  # a worker process sends its errors by pickling them
+
+
 class NotImplementedForSymbol(MXNetError):
     """Something that needs values was asked of a Symbol, which has none."""
 
@@ -128,8 +138,10 @@ def require_count(value: Any, subject: str) -> None:
 def suggest(wrong: object, legal: Iterable[str]) -> str:
     """Word a mend that offers the legal name nearest to `wrong`, or else the choices."""
     spellings = {name.lower(): name for name in legal}
-    if nearest := difflib.get_close_matches(str(wrong)[:200].lower(), spellings, n=1):
-        return f"use {spellings[nearest[0]]!r}"
+    typed = str(wrong)[:200].lower()
+    if nearest := difflib.get_close_matches(typed, spellings):
+        swapped = [name for name in nearest if sorted(name) == sorted(typed)]
+        return f"use {spellings[(swapped or nearest)[0]]!r}"
     if not spellings:
         return "leave it out"
     names = list(spellings.values())

@@ -2,130 +2,14 @@
 
 from __future__ import annotations
 
-import copy
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from minigraph.base import FLOAT16, FLOAT32, Array, DType
-from minigraph.families.map import cast, elementwise_all
 from minigraph.graph import expr
 from minigraph.graph.expr import Expr, Operand
-from minigraph.graph.formula import cast_array, compile_expression, placeholders, working_type
-from minigraph.graph.node import Entry
-from minigraph.graph.op import Dispatch, Op, Shapes, Types
 from minigraph.graph.registry import register, register_row
-from minigraph.graph.sparse import SparseValue, put_rows, take_rows
-from minigraph.graph.spec import StorageType
-
-
-@dataclass(frozen=True, kw_only=True)
-class Update(Op):
-    """The inputs after the weight and its gradient are states, which it updates.
-
-    Without `lr`, the learning rate is a last input with no axes, so that a plan serves every rate.
-    A state named weight32 is the true weight, of which the first input is a rounded copy.
-    The states of a float16 weight may be float32.
-    """
-
-    arguments: ClassVar[tuple[str, ...]] = ("weight", "grad", "rate")
-    takes_lazy_update: ClassVar[bool] = False
-    # Whether a state sums squared gradients, which float16 has too little range for.
-    keeps_squares: ClassVar[bool] = False
-
-    lr: float | None = None
-    wd: float = 0.0
-    rescale_grad: float = 1.0
-    clip_gradient: float = -1.0
-    lazy_update: bool | None = None
-
-    def __post_init__(self) -> None:
-        if self.lazy_update is not None and not self.takes_lazy_update:
-            warnings.warn(f"{self.name} takes no notice of lazy_update", stacklevel=2)
-
-    @property
-    def skips_absent_rows(self) -> bool:
-        return self.takes_lazy_update and bool(self.lazy_update)
-
-    def is_lazy(self, stypes: Sequence[StorageType]) -> bool:
-        """Whether it changes only the rows that the gradient stores, given its inputs' storage."""
-        weight, grad, *states = stypes[: len(self.arguments) - 1]
-        is_fit = grad == "row_sparse" and weight != "csr" and set(states) <= {weight}
-        return is_fit and self.skips_absent_rows
-
-    def advance(self, weight: Expr, grad: Expr, rate: Operand, *states: Expr) -> Sequence[Expr]:
-        """The next weight, and the next states."""
-        raise NotImplementedError
-
-    def clipped(self, grad: Expr) -> Expr:
-        return _limited(grad, self.clip_gradient)
-
-    def input_names(self) -> Sequence[str]:
-        return self.arguments if self.lr is None else self.arguments[:-1]
-
-    def mutates(self) -> Mapping[int, int]:
-        return {position: position - 1 for position in range(2, len(self.arguments) - 1)}
-
-    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
-        tensors, outputs = super().infer_shape(inputs[: len(self.arguments) - 1], outputs)
-        return [*tensors, ()], outputs
-
-    def infer_type(self, inputs: Types, outputs: Types) -> tuple[Types, Types]:
-        dtype = inputs[0] or inputs[1]
-        given = [each for each in inputs[2 : len(self.arguments) - 1] if each is not None]
-        is_wide = "weight32" in self.arguments or (dtype == FLOAT16 and FLOAT32 in given)
-        states = [FLOAT32 if is_wide else dtype] * len(self.mutates())
-        return [dtype, dtype, *states, dtype and working_type(dtype)], [dtype, *states]
-
-    def infer_storage_type(self, inputs: Sequence[StorageType]) -> tuple[StorageType, Dispatch]:
-        if self.is_lazy(inputs):
-            return inputs[0], Dispatch.COMPUTE_EX
-        return super().infer_storage_type(inputs)
-
-    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
-        if self.is_lazy([entry.spec.stype for entry in inputs]):
-            return None
-        # The results take the type of the first operand, which must be the widest.
-        widest = inputs[2 if self.mutates() else 0]
-        self._check_range(widest.dtype)
-        weight, *states = elementwise_all(lambda _, *rest: self._next(*rest), widest, *inputs)
-        return [cast(weight, inputs[0].dtype), *states, *[weight] * self._has_master]
-
-    def compute_ex(self, inputs: Sequence[Any]) -> Sequence[Array | SparseValue]:
-        weight, grad, *states = inputs[: len(self.arguments) - 1]
-        rows = grad.indices
-        arrays = [take_rows(each, rows) if each.shape else each for each in inputs]
-        dtypes = [array.dtype for array in arrays]
-        self._check_range(widest := dtypes[2 if states else 0])
-        expressions = self._next(*placeholders(len(arrays)))
-        formula, constants, read = compile_expression(expressions, dtypes, widest)
-        moved, *rest = formula.evaluate([arrays[at] for at in read], constants, grad.data.shape)
-        results = [cast_array(moved, grad.data.dtype), *rest, *[moved] * self._has_master]
-        return [
-            put_rows(copy.deepcopy(old), rows, new)
-            for old, new in zip([weight, *states], results, strict=True)
-        ]
-
-    @property
-    def _has_master(self) -> bool:
-        return "weight32" in self.arguments
-
-    def _check_range(self, state_type: DType) -> None:
-        if self.keeps_squares and state_type == FLOAT16:
-            warnings.warn(
-                f"{self.name}: float16 states lose the squares of small gradients, so steps can "
-                "be far too long. To fix: make the states float32.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-
-    def _next(self, weight: Expr, grad: Expr, *rest: Expr) -> Sequence[Expr]:
-        """From all the inputs, the next true weight and the next values of the other states."""
-        states = list(rest)
-        rate = states.pop() if self.lr is None else self.lr
-        weight = states.pop() if self._has_master else weight
-        return self.advance(weight, grad * self.rescale_grad, rate, *states)
+from minigraph.ops.update_rule import Update, limited, mixed
 
 
 @register("sgd_update")
@@ -199,7 +83,7 @@ class AdamUpdate(Update):
 
     def advance(self, weight: Expr, grad: Expr, rate: Operand, *states: Expr) -> Sequence[Expr]:
         grad = self.clipped(grad + self.wd * weight)
-        mean, var = _mixed(states[0], grad, self.beta1), _mixed(states[1], grad * grad, self.beta2)
+        mean, var = mixed(states[0], grad, self.beta1), mixed(states[1], grad * grad, self.beta2)
         return weight - rate * mean / (expr.sqrt(var) + self.epsilon), mean, var
 
 
@@ -217,9 +101,9 @@ class RmsPropUpdate(Update):
 
     def advance(self, weight: Expr, grad: Expr, rate: Operand, *states: Expr) -> Sequence[Expr]:
         grad = self.clipped(grad + self.wd * weight)
-        square = _mixed(states[0], grad * grad, self.gamma1)
+        square = mixed(states[0], grad * grad, self.gamma1)
         moved = weight - rate * grad / expr.sqrt(square + self.epsilon)
-        return _limited(moved, self.clip_weights), square
+        return limited(moved, self.clip_weights), square
 
 
 @register("rmspropalex_update")
@@ -234,13 +118,13 @@ class CenteredRmsPropUpdate(RmsPropUpdate):
     def advance(self, weight: Expr, grad: Expr, rate: Operand, *states: Expr) -> Sequence[Expr]:
         grad = self.clipped(grad + self.wd * weight)
         square, mean = (
-            _mixed(states[0], grad * grad, self.gamma1),
-            _mixed(states[1], grad, self.gamma1),
+            mixed(states[0], grad * grad, self.gamma1),
+            mixed(states[1], grad, self.gamma1),
         )
         # With a steady gradient the two terms cancel, and rounding can leave less than zero.
         variance = expr.maximum(square - mean * mean, 0)
         step = self.gamma2 * states[2] - rate * grad / expr.sqrt(variance + self.epsilon)
-        return _limited(weight + step, self.clip_weights), square, mean, step
+        return limited(weight + step, self.clip_weights), square, mean, step
 
 
 @register("_adagrad_update", "_sparse_adagrad_update")
@@ -278,14 +162,6 @@ class AdaDeltaUpdate(Update):
 
     def advance(self, weight: Expr, grad: Expr, rate: Operand, *states: Expr) -> Sequence[Expr]:
         grad = self.clipped(grad)
-        grads = _mixed(states[0], grad * grad, self.rho)
+        grads = mixed(states[0], grad * grad, self.rho)
         step = expr.sqrt(states[1] + self.epsilon) / expr.sqrt(grads + self.epsilon) * grad
-        return weight - (step + self.wd * weight), grads, _mixed(states[1], step * step, self.rho)
-
-
-def _mixed(old: Expr, new: Expr, keep: float) -> Expr:
-    return keep * old + (1 - keep) * new
-
-
-def _limited(value: Expr, limit: float) -> Expr:
-    return expr.clip(value, -limit, limit) if limit >= 0 else value
+        return weight - (step + self.wd * weight), grads, mixed(states[1], step * step, self.rho)

@@ -1,1 +1,1 @@
-"""What `mx.nd` and `mx.sym` share, and the stand-in for the package `mxnet`."""
+"""What `mx.nd` and `mx.sym` share."""

@@ -104,6 +104,10 @@ class Arithmetic:
     __lt__, __le__ = _method("lesser"), _method("lesser_equal")
     __hash__ = object.__hash__
 
+    def as_nd_ndarray(self) -> Self:
+        """Itself, since there is no other kind."""
+        return self
+
     def __neg__(self) -> Any:
         return self * -1.0
 

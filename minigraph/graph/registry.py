@@ -6,9 +6,10 @@ import dataclasses
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
-from minigraph.base import MXNetError, suggest
+from minigraph.base import MXNetError, NotOffered, suggest
 from minigraph.graph.op import Op
 
 OpClass = TypeVar("OpClass", bound=type[Op])
@@ -16,6 +17,8 @@ OpClass = TypeVar("OpClass", bound=type[Op])
 _operators: dict[str, type[Op]] = {}
 # A live view, with aliases.
 OPERATORS: Mapping[str, type[Op]] = _operators
+# Patterns for the names of operators that exist elsewhere, and so are no slips of the keyboard.
+NOT_OFFERED: list[str] = []
 
 
 def register(name: str, *aliases: str) -> Callable[[OpClass], OpClass]:
@@ -51,6 +54,8 @@ def register_row(base: type[Op], names: str, doc: str, **members: Any) -> None:
 
 def lookup(name: str) -> type[Op]:
     if name not in _operators:
+        if any(fnmatchcase(name, pattern) for pattern in NOT_OFFERED):
+            raise NotOffered(f"the operator {name!r}", "register one of your own by that name")
         raise MXNetError(f"there is no operator {name!r}", suggest(name, _operators))
     return _operators[name]
 

@@ -10,6 +10,8 @@ import numpy as np
 from minigraph.base import (
     FLOAT32,
     INT64,
+    Array,
+    DType,
     as_dtype,
     fits_int64,
     is_floating,
@@ -90,9 +92,22 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
         source_array = on_gpu
     else:
         source_array = np.asarray(source_array)
+        if source_array.dtype.kind in "US":  # such as the fields of a line of text
+            source_array = _parsed(source_array, as_dtype(dtype or FLOAT32))
     result = empty(source_array.shape, ctx, dtype)
     result[...] = source_array
     return result
+
+
+def _parsed(texts: Array, dtype: DType) -> Array:
+    try:
+        return texts.astype(dtype)
+    except (ValueError, OverflowError) as error:
+        raise _NotNumbers(f"an NDArray holds real numbers, here of {dtype}: {error}") from None
+
+
+class _NotNumbers(TypeError, ValueError):
+    """Text is of the wrong type for an array, and MXNet's scripts catch a ValueError for it."""
 
 
 def arange(

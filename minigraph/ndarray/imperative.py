@@ -26,6 +26,7 @@ from minigraph.runtime.call import Arena, Call
 from minigraph.runtime.context import Context
 from minigraph.runtime.options import BindOptions, Precision, default_precision
 from minigraph.runtime.tensor import SparseTensor, Tensor
+from minigraph.runtime.trace import traced_runners
 
 
 def one_call_options(precision: Precision) -> BindOptions:
@@ -47,7 +48,7 @@ class _Prepared:
         graph, values = lift_constants(graph, len(specs))
         self.results = [entry.spec for entry in graph.outputs]
         self.program = program = program_for(graph, backend, one_call_options(precision))
-        self.runners = program.new_runners(program.code.runner)
+        self.runners = traced_runners("imperative", program)
         self.constants = [allocate(backend.ctx, TensorSpec((), value.dtype)) for value in values]
         for tensor, value in zip(self.constants, values, strict=True):
             tensor.write(value)

@@ -22,7 +22,7 @@ from minigraph.ndarray.imperative import copy_tensor, invoke
 from minigraph.ndarray.indexing import basic_part, plain_key
 from minigraph.ndarray.updates import update_rows
 from minigraph.ops.reshape import resolve_shape
-from minigraph.ops.updates import Update
+from minigraph.ops.update_rule import Update
 from minigraph.runtime.backend import allocate, synchronize
 from minigraph.runtime.context import Context, as_context, require_one_device
 from minigraph.runtime.tensor import SparseTensor, Tensor

@@ -13,7 +13,7 @@ from minigraph.graph.spec import Shape, TensorSpec, check_shape, dense_strides
 from minigraph.ndarray.dlpack import CUDA, Capsule
 from minigraph.ndarray.imperative import invoke
 from minigraph.ndarray.ndarray import NDArray, from_host
-from minigraph.runtime.context import cpu
+from minigraph.runtime.context import GPU_AS_CPU, cpu, is_gpu_as_cpu
 from minigraph.runtime.tensor import Storage, Tensor
 
 _CANNOT_SHARE = "only contiguous, aligned memory can be shared", "copy with mx.nd.array"
@@ -68,6 +68,8 @@ def _borrow(interface: dict[str, Any], owner: object, number: int | None) -> _Gp
     from minigraph.cuda.device import device_at, get_device
     from minigraph.cuda.storage import BorrowedStorage
 
+    if is_gpu_as_cpu():
+        raise MXNetError(f"with {GPU_AS_CPU}=1, a GPU's array cannot be read", "copy it to the CPU")
     shape, dtype = check_shape(tuple(interface["shape"])), np.dtype(interface["typestr"])
     strides = tuple(interface.get("strides") or (x * dtype.itemsize for x in dense_strides(shape)))
     reaches = [max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True)]

@@ -12,11 +12,11 @@ from minigraph.frontend.arithmetic import binary_function
 from minigraph.frontend.functions import lookups, make_function
 from minigraph.graph.attributes import as_shape, require
 from minigraph.graph.formula import cast_array
-from minigraph.graph.registry import lookup
 from minigraph.graph.sparse import SparseValue, convert_storage
 from minigraph.graph.spec import Shape, StorageType, as_storage_type
 from minigraph.ndarray.indexing import plain_key
 from minigraph.ndarray.ndarray import API, NDArray, from_host
+from minigraph.ops.updates import AdaGradUpdate
 from minigraph.runtime.context import Context, as_context
 from minigraph.runtime.tensor import SparseTensor
 
@@ -242,7 +242,7 @@ def _from_keys(
 add, subtract, multiply, divide = (
     binary_function(NDArray, name) for name in ("add", "subtract", "multiply", "divide")
 )
-adagrad_update = make_function(API, "adagrad_update", lookup("_sparse_adagrad_update"))
+adagrad_update = make_function(API, "adagrad_update", AdaGradUpdate)
 
 __all__ = [
     "BaseSparseNDArray",

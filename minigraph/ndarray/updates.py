@@ -24,14 +24,15 @@ from minigraph.runtime.cache import program_for
 from minigraph.runtime.call import Arena, Call
 from minigraph.runtime.context import Context
 from minigraph.runtime.tensor import SparseTensor, Tensor
+from minigraph.runtime.trace import traced_runners
 
 
 class Update(NamedTuple):
-    """`op` takes the tensors and then the rate. It gives the next weight, and mutates states."""
+    """`op` takes the tensors and then the rates. It gives the next weight, and mutates states."""
 
     op: Op
     tensors: Sequence[Tensor]  # the weight, its gradient, and its states
-    rate: float
+    rates: Sequence[float]  # the learning rate, and any other numbers that change at each step
     rounded: Tensor | None = None  # if the weight is a float32 master, its float16 copy
 
     @property
@@ -60,7 +61,7 @@ class JointUpdate:
             self._build(updates, ctx)
             self._key = key
         for rates, numbers in self._rates:
-            rates.write(np.array([updates[number].rate for number in numbers]))
+            rates.write(np.array([x for number in numbers for x in updates[number].rates]))
         tensors = [tensor for each in updates for tensor in each.operands]
         if self._call is None or tensors != self._tensors:
             self._tensors, bound = tensors, {"input": tensors + self._each_rate}
@@ -69,7 +70,7 @@ class JointUpdate:
 
     def _build(self, updates: Sequence[Update], ctx: Context) -> None:
         program = program_for(_joint_graph(updates), backend_for(ctx), one_call_options("strict"))
-        self._program, self._runners = program, program.new_runners(program.code.runner)
+        self._program, self._runners = program, traced_runners("imperative", program)
         self._arena, self._call = Arena(ctx), None
 
         # The rates of each type lie in one tensor, so that they take one copy to a GPU.
@@ -77,13 +78,14 @@ class JointUpdate:
         for number, each in enumerate(updates):
             by_type.setdefault(each.rate_spec.dtype, []).append(number)
         self._rates: list[tuple[Tensor, list[int]]] = []
-        views = {}
+        views: list[list[Tensor]] = [[] for _ in updates]
         for dtype, numbers in by_type.items():
-            rates = allocate(ctx, TensorSpec((len(numbers),), dtype))
+            owners = [number for number in numbers for _ in updates[number].rates]
+            rates = allocate(ctx, TensorSpec((len(owners),), dtype))
             self._rates.append((rates, numbers))
-            for position, number in enumerate(numbers):
-                views[number] = rates.view(TensorSpec((), dtype), position * dtype.itemsize)
-        self._each_rate = [views[number] for number in range(len(updates))]
+            for position, number in enumerate(owners):
+                views[number].append(rates.view(TensorSpec((), dtype), position * dtype.itemsize))
+        self._each_rate = [view for own in views for view in own]
 
 
 def _joint_graph(updates: Sequence[Update]) -> Graph:
@@ -102,7 +104,7 @@ def _joint_graph(updates: Sequence[Update]) -> Graph:
         op, (weight, gradient, *states) = update.op, entries[: len(update.tensors)]
         if update.rounded:
             gradient = differentiable_cast(gradient, weight.dtype)
-        inputs = [weight, gradient, *states, variable(update.rate_spec)]
+        inputs = [weight, gradient, *states, *(variable(update.rate_spec) for _ in update.rates)]
         one_node_graph(op, [entry.spec for entry in inputs])  # it refuses a state that does not fit
         made = apply_all(op, inputs)
         own = {first: made[0]}

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from minigraph.base import MXNetError, suggest
+from minigraph.base import MXNetError, require_choice, suggest
+
+GPU_AS_CPU = "MINIGRAPH_GPU_AS_CPU"
+
+
+def is_gpu_as_cpu() -> bool:
+    """Whether the user has asked that `gpu(n)` mean `cpu(n)`."""
+    setting = os.environ.get(GPU_AS_CPU) or "0"
+    require_choice(setting, ("0", "1"), GPU_AS_CPU)
+    return setting == "1"
 
 
 class Context:
@@ -22,8 +32,12 @@ class Context:
         if device_type not in self.devstr2type:
             mend = suggest(str(device_type), self.devstr2type)
             raise MXNetError(f"{device_type!r} is not a type of device", mend)
-        self.device_type: str = device_type
+        self.device_type: str = "cpu" if device_type == "gpu" and is_gpu_as_cpu() else device_type
         self.device_id: int = int(device_id)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        Context.__init__(self, self.device_type, self.device_id)
 
     @property
     def device_typeid(self) -> int:

@@ -18,6 +18,7 @@ from minigraph.runtime.options import BindOptions
 from minigraph.runtime.pipeline import Backward
 from minigraph.runtime.program import Bound
 from minigraph.runtime.tensor import Tensor
+from minigraph.runtime.trace import traced_runners
 
 
 class Binding(NamedTuple):
@@ -67,7 +68,9 @@ class Execution:
             straight = program.code.runner
             if options.poison or options.check_nan:
                 straight = functools.partial(checked_runner, program, options=options)
-            call = Call(program, program.new_runners(straight), self.arena, self._bound)
+            call = Call(
+                program, traced_runners("symbolic", program, straight), self.arena, self._bound
+            )
             call.reserve().lock.release()  # so that too little memory shows at bind
             self._calls[training, with_backward] = call
         return self._calls[training, with_backward]

@@ -1,5 +1,8 @@
 """Checks of values, gradients and memory plans: MXNet's, and some of our own."""
 
+import sys
+
+from minigraph.compat.paths import complete
 from minigraph.test_utils.compare import (
     almost_equal,
     almost_equal_ignore_nan,
@@ -17,6 +20,17 @@ from minigraph.test_utils.compare import (
     reldiff,
     same,
     same_array,
+)
+from minigraph.test_utils.downloads import (
+    download,
+    download_model,
+    get_bz2_data,
+    get_cifar10,
+    get_mnist,
+    get_mnist_iterator,
+    get_mnist_pkl,
+    get_mnist_ubyte,
+    get_zip_data,
 )
 from minigraph.test_utils.helpers import (
     assert_exception,
@@ -56,8 +70,10 @@ from minigraph.test_utils.symbolic import (
     check_symbolic_forward,
     simple_forward,
 )
+from minigraph.test_utils.training import DummyIter, compare_optimizer
 
 __all__ = [
+    "DummyIter",
     "almost_equal",
     "almost_equal_ignore_nan",
     "assert_allclose",
@@ -78,6 +94,7 @@ __all__ = [
     "check_symbolic_forward",
     "collapse_sum_like",
     "compare_ndarray_tuple",
+    "compare_optimizer",
     "create_sparse_array",
     "create_sparse_array_zd",
     "default_atols",
@@ -86,11 +103,20 @@ __all__ = [
     "default_numeric_eps",
     "default_rtols",
     "discard_stderr",
+    "download",
+    "download_model",
     "environment",
     "get_atol",
+    "get_bz2_data",
+    "get_cifar10",
+    "get_mnist",
+    "get_mnist_iterator",
+    "get_mnist_pkl",
+    "get_mnist_ubyte",
     "get_rtol",
     "get_tolerance",
     "get_tols",
+    "get_zip_data",
     "list_gpus",
     "np_reduce",
     "numeric_grad",
@@ -111,3 +137,5 @@ __all__ = [
     "set_default_context",
     "simple_forward",
 ]
+
+complete(sys.modules[__name__])

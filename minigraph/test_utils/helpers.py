@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from minigraph.base import Array
+from minigraph.compat.util import setenv
 from minigraph.context import Context, current_context, num_gpus
 from minigraph.graph.node import ancestors
 from minigraph.runtime.context import set_base_context
@@ -48,10 +49,7 @@ def environment(*args: Any) -> Iterator[None]:
 
 def _set_variables(values: Mapping[str, str | None]) -> None:
     for name, value in values.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
+        setenv(name, value)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,14 @@ from minigraph.base import require_count
 from minigraph.formats.files import PathLike
 from minigraph.train.checkpoint import BatchEndParam, params_path, save_checkpoint
 
-__all__ = ["ProgressBar", "Speedometer", "do_checkpoint", "log_train_metric", "module_checkpoint"]
+__all__ = [
+    "LogValidationMetricsCallback",
+    "ProgressBar",
+    "Speedometer",
+    "do_checkpoint",
+    "log_train_metric",
+    "module_checkpoint",
+]
 
 
 def do_checkpoint(prefix: PathLike, period: int = 1) -> Callable[..., None]:
@@ -76,6 +83,14 @@ class Speedometer:
             )
             if scores and self.auto_reset:
                 param.eval_metric.reset_local()
+
+
+class LogValidationMetricsCallback:
+    """Log the metrics at the end of an evaluation."""
+
+    def __call__(self, param: BatchEndParam) -> None:
+        for name, value in param.eval_metric.get_name_value() if param.eval_metric else ():
+            logging.info("Epoch[%d] Validation-%s=%f", param.epoch, name, value)
 
 
 class ProgressBar:

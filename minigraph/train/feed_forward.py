@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 from typing import Any
 
@@ -59,6 +60,25 @@ class FeedForward:
         return FeedForward(
             symbol, ctx, arg_params=arg_params, aux_params=aux_params, begin_epoch=epoch, **kwargs
         )
+
+    @staticmethod
+    def create(
+        symbol: Symbol,
+        X: Any,
+        y: Any = None,
+        ctx: Any = None,
+        num_epoch: int | None = None,
+        epoch_size: int | None = None,
+        optimizer: Any = "sgd",
+        initializer: Any = DEFAULT_INITIALIZER,
+        **kwargs: Any,
+    ) -> FeedForward:
+        """Make a model and fit it. Each further keyword is `fit`'s or else the constructor's."""
+        taken = kwargs.keys() & inspect.signature(FeedForward.fit).parameters.keys()
+        for_fit = {key: kwargs.pop(key) for key in taken}
+        model = FeedForward(symbol, ctx, num_epoch, epoch_size, optimizer, initializer, **kwargs)
+        model.fit(X, y, **for_fit)
+        return model
 
     def save(
         self, prefix: PathLike, epoch: int | None = None, remove_amp_cast: bool = True

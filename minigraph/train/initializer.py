@@ -32,12 +32,14 @@ __all__ = [
     "Uniform",
     "Xavier",
     "Zero",
+    "alias",
     "create",
     "register",
 ]
 
-_catalogue: Catalogue[Initializer] = Catalogue("initializer")
-register, create = _catalogue.register, _catalogue.create
+Fill = Callable[[str, NDArray], None]
+_catalogue: Catalogue[Initializer] = Catalogue("initializer", not_offered=["lstmbias", "fusedrnn"])
+register, alias, create = _catalogue.register, _catalogue.alias, _catalogue.create
 
 
 class InitDesc(str):
@@ -57,8 +59,26 @@ class InitDesc(str):
 class Initializer:
     """Override `_init_weight`. Other parameters are told by their names' endings."""
 
+    _describe: Callable[[NDArray], Any] | None = None
+
     def __init__(self, **kwargs: Any) -> None:
         self._kwargs = kwargs
+
+    def __eq__(self, other: object) -> bool:
+        """Of one class and with the same settings. One that has recorded none equals no other."""
+        if not isinstance(other, Initializer) or not hasattr(self, "_kwargs"):
+            return NotImplemented
+        return self is other or (type(self) is type(other) and self.dumps() == other.dumps())
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def set_verbosity(
+        self, verbose: bool = False, print_func: Callable[[NDArray], Any] | None = None
+    ) -> Self:
+        """Log `print_func` of each array that it fills, by default the root mean square."""
+        self._describe = (print_func or _root_mean_square) if verbose else None
+        return self
 
     def dumps(self) -> str:
         settings = getattr(self, "_kwargs", {})
@@ -68,20 +88,30 @@ class Initializer:
 
     def __call__(self, desc: str, arr: NDArray) -> None:
         """Fill `arr`. A variable's own `init` comes before this initializer."""
+        kind, fill = self._rule(desc)
+        fill(desc, arr)
+        if self._describe:
+            logging.info("Initialized %s as %s: %s", desc, kind, self._describe(arr))
+
+    def _rule(self, desc: str) -> tuple[str, Fill]:
         if own := getattr(desc, "attrs", {}).get("__init__"):
-            create(own)._init_weight(desc, arr)
-            return
+            return own, create(own)._init_weight
         endings = {
             "weight": self._init_weight,
             "bias": self._init_bias,
             "gamma": self._init_gamma,
             "beta": self._init_beta,
             **dict.fromkeys(["moving_mean", "running_mean", "moving_avg"], self._init_zero),
-            **dict.fromkeys(["moving_var", "running_var"], self._init_one),
+            **dict.fromkeys(["moving_inv_var", "min"], self._init_zero),
+            **dict.fromkeys(["moving_var", "running_var", "max"], self._init_one),
         }
-        next((fill for end, fill in endings.items() if desc.endswith(end)), self._init_default)(
-            desc, arr
-        )
+        if not isinstance(desc, InitDesc):  # MXNet's older rules, which go by the start as well
+            if desc.startswith("upsampling"):
+                return "bilinear", self._init_bilinear
+            if desc.startswith("stn_loc"):
+                endings.update(weight=self._init_zero, bias=self._init_loc_bias)
+        rules = (rule for rule in endings.items() if desc.endswith(rule[0]))
+        return next(rules, ("default", self._init_default))
 
     def _init_weight(self, name: str, arr: NDArray) -> None:
         raise NotImplementedError(f"{type(self).__name__} must define _init_weight")
@@ -95,11 +125,21 @@ class Initializer:
     _init_bias = _init_beta = _init_zero
     _init_gamma = _init_one
 
+    def _init_bilinear(self, name: str, arr: NDArray) -> None:
+        Bilinear()._init_weight(name, arr)
+
+    def _init_loc_bias(self, name: str, arr: NDArray) -> None:
+        arr[:] = np.eye(2, 3).ravel()  # a spatial transformer starts as the identity
+
     def _init_default(self, name: str, arr: NDArray) -> None:
         raise ValueError(
             f"cannot tell how to initialize {str(name)!r}. To fix: end its name in weight, bias, "
             "gamma or beta, give its variable an init, or list it in data_names or label_names."
         )
+
+
+def _root_mean_square(arr: NDArray) -> float:
+    return float(np.sqrt(np.square(arr.asnumpy(), dtype=np.float64).mean()))
 
 
 @register
@@ -208,9 +248,6 @@ class Bilinear(Initializer):
         factor = math.ceil(arr.shape[3] / 2)
         centre = (2 * factor - 1 - factor % 2) / (2 * factor)
         arr[:] = np.outer(*(1 - abs(np.arange(size) / factor - centre) for size in arr.shape[2:]))
-
-
-Fill = Callable[[str, NDArray], None]
 
 
 class Load:

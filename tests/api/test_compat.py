@@ -21,11 +21,11 @@ from mxnet.symbol import Variable, relu
 import minigraph, sibling
 assert F is nd is minigraph.nd and Module is mx.mod.Module and mx.__version__ == "1.9.1"
 print(relu(Variable("x")).eval(x=nd.array([-1, 2]))[0].asnumpy(), sys.argv[1:], __name__)
-for touch in (lambda: autograd.record, lambda: gluon.nn.Dense, lambda: gluon.HybridBlock):
+for use in (autograd.record, gluon.nn.Dense, gluon.HybridBlock):
     try:
-        touch()
+        use()
     except mx.MXNetError as error:
-        print(str(error).split(":")[0])
+        print(str(error).split(". ")[0])
 """
 
 

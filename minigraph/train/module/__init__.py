@@ -2,5 +2,7 @@
 
 from minigraph.train.module.base import BaseModule
 from minigraph.train.module.module import Module
+from minigraph.train.module.python_module import PythonLossModule, PythonModule
+from minigraph.train.module.sequential_module import SequentialModule
 
-__all__ = ["BaseModule", "Module"]
+__all__ = ["BaseModule", "Module", "PythonLossModule", "PythonModule", "SequentialModule"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigraph import ndarray as nd
@@ -23,6 +23,20 @@ def as_descs(shapes: Sequence[Any] | None, subject: str) -> list[DataDesc]:
     if not all(isinstance(x, list | tuple) and len(x) > 1 and isinstance(x[0], str) for x in pairs):
         raise TypeError(f"{subject} must be a list of (name, shape) pairs, not {shapes!r}")
     return [x if isinstance(x, DataDesc) else DataDesc(*x) for x in pairs]
+
+
+def is_unlisted_label(name: str) -> bool:
+    """A loss's label that was left out of label_names is no parameter to save, load or share."""
+    return name.endswith("_label")
+
+
+def requests_for(wanted: Sequence[str], grad_req: Any, arguments: Sequence[str]) -> dict[str, str]:
+    """`grad_req` is one request for all, a dict by name, or a list with one for each argument."""
+    if isinstance(grad_req, str):
+        return dict.fromkeys(wanted, grad_req)
+    if not isinstance(grad_req, Mapping):
+        grad_req = dict(zip(arguments, grad_req, strict=True))
+    return {name: grad_req.get(name, "write") for name in wanted}
 
 
 def check_groups(group2ctxs: Any, contexts: Sequence[Context]) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from minigraph import ndarray as nd
-from minigraph.base import require_type
+from minigraph.base import MXNetError, require_type
 from minigraph.formats.files import PathLike, write_files
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.train import metric as metrics
@@ -46,6 +46,29 @@ class BaseModule:
 
     bind = init_params = get_params = init_optimizer = install_monitor = _undefined
     forward = backward = update = get_outputs = get_input_grads = update_metric = _undefined
+
+    def _require(self, *conditions: str) -> None:
+        mends = {
+            "binded": "call bind first",
+            "params_initialized": "call init_params or set_params first",
+            "optimizer_initialized": "call init_optimizer first",
+            "for_training": "bind with for_training=True",
+            "inputs_need_grad": "bind with inputs_need_grad=True",
+        }
+        for condition in conditions:
+            if not getattr(self, condition):
+                raise MXNetError("the module is not ready for this", mends[condition])
+
+    def _stays_bound(self, force_rebind: bool) -> bool:
+        if stays := self.binded and not force_rebind:
+            self.logger.warning("Already bound, ignoring bind()")
+        return stays
+
+    def _keeps_optimizer(self, force_init: bool) -> bool:
+        self._require("binded", "params_initialized")
+        if keeps := self.optimizer_initialized and not force_init:
+            self.logger.warning("optimizer already initialized, ignoring...")
+        return keeps
 
     def prepare(self, data_batch: DataBatch, sparse_row_id_fn: Any = None) -> None:
         """Called before each batch is run. A Module has all its rows, so it fetches none."""

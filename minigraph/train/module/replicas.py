@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigraph import ndarray as nd
@@ -15,7 +15,9 @@ from minigraph.runtime.context import Context, as_context, cpu
 from minigraph.runtime.options import BindOptions
 from minigraph.symbol.executor import Executor
 from minigraph.symbol.symbol import Symbol
+from minigraph.train.checkpoint import Params
 from minigraph.train.io import DataDesc
+from minigraph.train.module.arguments import as_descs, is_unlisted_label, joined_labels
 
 
 def share_work(context: Any, loads: Sequence[float] | None) -> list[tuple[Context, float]]:
@@ -30,19 +32,10 @@ def share_work(context: Any, loads: Sequence[float] | None) -> list[tuple[Contex
     return list(zip(map(as_context, listed), loads, strict=True))
 
 
-class Replicas:
-    """Arrays named in `kept` are taken from `earlier`, if it has them, and not made anew."""
+class _Split:
+    """The samples that each context takes."""
 
-    def __init__(
-        self,
-        symbol: Symbol,
-        loads: Sequence[tuple[Context, float]],
-        inputs: Sequence[DataDesc],
-        requests: Mapping[str, str],
-        options: BindOptions | None,
-        earlier: Replicas | None,
-        kept: Collection[str],
-    ) -> None:
+    def __init__(self, inputs: Sequence[DataDesc], loads: Sequence[float]) -> None:
         self.axes = {desc.name: DataDesc.get_batch_axis(desc.layout) for desc in inputs}
         for name, shape in inputs:
             if len(shape) <= self.axes[name]:
@@ -53,83 +46,169 @@ class Replicas:
                 )
         first = next((desc for desc in inputs if self.axes[desc.name] >= 0), None)
         self.batch_size = first.shape[self.axes[first.name]] if first else 1
-        totals = list(itertools.accumulate(load for _, load in loads))
+        totals = list(itertools.accumulate(loads))
         bounds = [0, *(round(self.batch_size * total / totals[-1]) for total in totals)]
-        self._spans = list(itertools.pairwise(bounds))
-        if any(start == end for start, end in self._spans):
+        self.slices = [slice(*span) for span in itertools.pairwise(bounds)]
+        if any(span.start == span.stop for span in self.slices):
             raise MXNetError(
                 f"a batch of {self.batch_size} cannot be split between {len(loads)} contexts"
-            )
-        self._output_axes = [
-            DataDesc.get_batch_axis(output.attr("__layout__")) for output in symbol
-        ]
-
-        self.update: JointUpdate = earlier.update if earlier else JointUpdate()
-        dtypes = {desc.name: desc.dtype for desc in inputs}
-        self.execs: list[Executor] = []
-        for number, (ctx, _) in enumerate(loads):
-            shapes: dict[str, Any] = {desc.name: self._share_shape(desc, number) for desc in inputs}
-            shared = earlier.execs[number] if earlier else None
-            self.execs.append(
-                symbol.simple_bind(
-                    ctx,
-                    requests,
-                    dtypes,
-                    shared_arg_names=list(kept),
-                    shared_exec=shared,
-                    options=options,
-                    **shapes,
-                )
             )
 
     def _bounds(self, size: int, number: int) -> tuple[int, int]:
         """A context's share of an axis, which may have several rows for each sample."""
-        start, end = self._spans[number]
-        if len(self._spans) > 1 and size % self.batch_size:
+        span = self.slices[number]
+        if len(self.slices) > 1 and size % self.batch_size:
             raise MXNetError(
                 f"an axis of {size} cannot be split as a batch of {self.batch_size} is"
             )
-        return start * size // self.batch_size, end * size // self.batch_size
+        return span.start * size // self.batch_size, span.stop * size // self.batch_size
 
-    def _share_shape(self, desc: DataDesc, number: int) -> tuple[int, ...]:
-        if (axis := self.axes[desc.name]) < 0:
-            return desc.shape
-        start, end = self._bounds(desc.shape[axis], number)
-        return with_size(desc.shape, axis, end - start)
+    def shapes(self, inputs: Sequence[DataDesc], number: int) -> dict[str, Any]:
+        shapes = {desc.name: desc.shape for desc in inputs}
+        for name, shape in inputs:
+            if (axis := self.axes[name]) >= 0:
+                start, end = self._bounds(shape[axis], number)
+                shapes[name] = with_size(shape, axis, end - start)
+        return shapes
 
     def share(self, array: Any, axis: int, number: int) -> Any:
-        if axis < 0 or len(self._spans) == 1:
+        if axis < 0 or len(self.slices) == 1:
             return array
         return array[(*[slice(None)] * axis, slice(*self._bounds(array.shape[axis], number)))]
+
+
+class Replicas:
+    """The parameters and the arena are `lender`'s, if there is one, and are not made anew."""
+
+    def __init__(
+        self,
+        symbol: Symbol,
+        loads: Sequence[tuple[Context, float]],
+        data_shapes: list[DataDesc],
+        label_shapes: list[DataDesc],
+        *,
+        param_names: Sequence[str],
+        state_names: Sequence[str],
+        requests: Mapping[str, str],
+        options: BindOptions | None = None,
+        lender: Replicas | None = None,
+    ) -> None:
+        self.symbol, self.requests, self._options = symbol, requests, options
+        self.contexts, self.workload = [ctx for ctx, _ in loads], [load for _, load in loads]
+        self.param_names, self.state_names = list(param_names), list(state_names)
+        self.arg_names, self.aux_names = symbol.list_arguments(), symbol.list_auxiliary_states()
+        self.output_names = symbol.list_outputs()
+        self._output_axes = [DataDesc.get_batch_axis(x.attr("__layout__")) for x in symbol]
+        self._kept = [name for name in param_names if not is_unlisted_label(name)]
+        self._monitor: Any = None
+        self.update: JointUpdate = lender.update if lender else JointUpdate()
+        self._bind(data_shapes, label_shapes, lender.execs if lender else [])
+
+    def reshape(self, data_shapes: Sequence[Any], label_shapes: Sequence[Any] | None) -> None:
+        """Bind for other input shapes. If that fails, the old executors stay."""
+        earlier = self.execs
+        data, labels = as_descs(data_shapes, "data_shapes"), as_descs(label_shapes, "label_shapes")
+        self._bind(data, labels, earlier)
+        for name in self.state_names:  # a state that keeps its shape keeps its value
+            for executor, after in zip(earlier, self.arrays("arg", name), strict=True):
+                if executor.arg_dict[name].shape == after.shape:
+                    executor.arg_dict[name].copyto(after)
+        if self._monitor is not None:
+            self._monitor.exes = [each for each in self._monitor.exes if each not in earlier]
+            self.install_monitor(self._monitor)
+
+    def _bind(
+        self, data: list[DataDesc], labels: list[DataDesc], earlier: Sequence[Executor]
+    ) -> None:
+        inputs = data + [desc for desc in labels if desc.name in self.arg_names]
+        split, dtypes = _Split(inputs, self.workload), {desc.name: desc.dtype for desc in inputs}
+        self.execs: list[Executor] = [
+            self.symbol.simple_bind(
+                ctx,
+                self.requests,
+                dtypes,
+                shared_arg_names=self._kept,
+                shared_exec=earlier[number] if earlier else None,
+                options=self._options,
+                **split.shapes(inputs, number),
+            )
+            for number, ctx in enumerate(self.contexts)
+        ]
+        self.data_shapes, self.label_shapes, self._split = data, labels or None, split
+        self.axes, self.batch_size, self.slices = split.axes, split.batch_size, split.slices
 
     def load(self, arrays: Mapping[str, Any]) -> None:
         for number, executor in enumerate(self.execs):
             for name, array in arrays.items():
-                executor.arg_dict[name][:] = self.share(array, self.axes[name], number)
+                executor.arg_dict[name][:] = self._split.share(array, self.axes[name], number)
 
-    def backward(self, heads: Sequence[NDArray | None]) -> None:
+    def backward(self, out_grads: Any = None) -> None:
+        heads = [out_grads] if isinstance(out_grads, NDArray) else out_grads or []
         pairs = list(zip(heads, self._output_axes, strict=False))
         for number, executor in enumerate(self.execs):
             executor.backward(
-                [None if head is None else self.share(head, axis, number) for head, axis in pairs]
+                [
+                    None if head is None else self._split.share(head, axis, number)
+                    for head, axis in pairs
+                ]
             )
 
     def outputs(self, merge: bool) -> list[Any]:
         parts = zip(*(executor.outputs for executor in self.execs), strict=True)
         return [
-            _joined(list(each), axis, merge)
+            joined(list(each), axis, merge)
             for each, axis in zip(parts, self._output_axes, strict=True)
         ]
+
+    def update_metric(
+        self, metric: Any, labels: Any, pre_sliced: bool = False, names: Sequence[str] = ()
+    ) -> None:
+        """`names` are the labels' if none were bound."""
+        descs = self.label_shapes or []
+        if pre_sliced and labels:
+            labels = joined_labels(labels, descs, len(self.execs))
+        names = [desc.name for desc in descs] or names
+        names = [*names, *(f"label{n}" for n in range(len(names), len(labels or ())))]
+        outputs = dict(zip(self.output_names, self.outputs(True), strict=True))
+        metric.update_dict(dict(zip(names, labels or (), strict=False)), outputs)
+
+    def read_params(self) -> tuple[Params, Params]:
+        return (
+            {name: self.read("arg", name) for name in self._kept},
+            {name: self.read("aux", name) for name in self.aux_names},
+        )
+
+    def read(self, kind: str, name: str) -> NDArray:
+        """A copy on the CPU. An auxiliary state is the mean over the contexts."""
+        copies = [x.copyto(cpu()) for x in self.arrays(kind, name)[: 1 if kind == "arg" else None]]
+        return nd.add_n(*copies) / len(copies) if len(copies) > 1 else copies[0]
+
+    def set_states(self, states: Sequence[Any] | None = None, value: float | None = None) -> None:
+        if (states is None) == (value is None):
+            raise ValueError("give either states or value")
+        given = states or [value] * len(self.state_names)
+        for name, state in zip(self.state_names, given, strict=True):
+            for number, array in enumerate(self.arrays("arg", name)):
+                if isinstance(state, NDArray):
+                    array[:] = self._split.share(state, 0, number)
+                else:
+                    array[:] = state[number] if isinstance(state, list) else state
+
+    def install_monitor(self, mon: Any) -> None:
+        self._monitor = mon
+        for executor in self.execs:
+            if executor not in mon.exes:
+                mon.install(executor)
 
     def arrays(self, kind: str, name: str) -> list[NDArray]:
         """Each context's array of a kind: arg, grad or aux."""
         return [getattr(executor, f"{kind}_dict")[name] for executor in self.execs]
 
     def joined(self, kind: str, names: Sequence[str], merge: bool) -> list[Any]:
-        return [_joined(self.arrays(kind, name), self.axes.get(name, 0), merge) for name in names]
+        return [joined(self.arrays(kind, name), self.axes.get(name, 0), merge) for name in names]
 
 
-def _joined(parts: list[NDArray], axis: int, merge: bool) -> Any:
+def joined(parts: list[NDArray], axis: int, merge: bool) -> Any:
     if not merge:
         return parts
     return parts[0] if axis < 0 else nd.concatenate(parts, axis, always_copy=False)

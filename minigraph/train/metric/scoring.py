@@ -43,14 +43,21 @@ def chosen_classes(label: Array, pred: Array, axis: int) -> Array:
             "there is one prediction for each label, so it is taken as a class, but some are not "
             "whole numbers. To fix: give a score for each class, or round the probabilities."
         )
-    _check_pairs(label.shape, pred.shape)
+    check_pairs(label.shape, pred.shape)
     return pred.astype(np.int64).ravel()
+
+
+def two_classes(label: Array, pred: Array, metric: str) -> tuple[Array, Array]:
+    """Where the label is class 1, and where the prediction is."""
+    if pred.size != label.size and pred.ndim > 1 and pred.shape[1] > 2:
+        doubt(f"{metric} is for two classes, but the predictions have {pred.shape[1]}")
+    return classes_below(label, 2) == 1, chosen_classes(label, pred, 1) == 1
 
 
 def score_rows(label: Array, pred: Array, axis: int) -> Array:
     """A row of scores for each label."""
     scores = np.moveaxis(pred, axis, -1)
-    _check_pairs(label.shape, scores.shape[:-1])
+    check_pairs(label.shape, scores.shape[:-1])
     return scores.reshape(-1, scores.shape[-1])
 
 
@@ -68,7 +75,7 @@ def chances(label: Array, pred: Array, axis: int) -> Array:
 def errors(label: Array, pred: Array) -> Array:
     """Labels less predictions. As in the regression outputs, only their sizes need to agree."""
     if label.size == pred.size:
-        _check_pairs(label.shape, pred.shape)
+        check_pairs(label.shape, pred.shape)
         return label.astype(np.float64).ravel() - pred.ravel()
     wide_label, wide_pred = (x.reshape(-1, 1) if x.ndim == 1 else x for x in (label, pred))
     differences: Array = wide_label.astype(np.float64) - wide_pred
@@ -76,7 +83,7 @@ def errors(label: Array, pred: Array) -> Array:
     return differences
 
 
-def _check_pairs(labels: Shape, predictions: Shape) -> None:
+def check_pairs(labels: Shape, predictions: Shape) -> None:
     """The two are paired in their flat order, which is wrong if one has its axes swapped."""
     if math.prod(labels) != math.prod(predictions):
         raise ValueError(f"the labels {labels} do not go with the predictions {predictions}")

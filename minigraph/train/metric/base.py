@@ -1,44 +1,25 @@
-"""`mx.metric`: running scores of predictions against labels."""
+"""How a metric keeps its accounts, and metrics that are made of others or of a function."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy
 
-from minigraph.base import Array, require_choice, require_count
+from minigraph.base import Array
 from minigraph.ndarray.ndarray import NDArray
-from minigraph.train import scoring
 from minigraph.train.catalogue import Catalogue
-
-__all__ = [
-    "F1",
-    "MAE",
-    "MSE",
-    "RMSE",
-    "Accuracy",
-    "CompositeEvalMetric",
-    "CrossEntropy",
-    "CustomMetric",
-    "EvalMetric",
-    "Loss",
-    "Perplexity",
-    "TopKAccuracy",
-    "check_label_shapes",
-    "create",
-    "np",
-    "register",
-]
 
 Names = Sequence[str] | None
 _catalogue: Catalogue[EvalMetric] = Catalogue("metric")
-register = _catalogue.register
+register, alias = _catalogue.register, _catalogue.alias
 
 
 def create(metric: Any, *args: Any, **kwargs: Any) -> EvalMetric:
-    """From a name, a function of (label, prediction), a list of such, or a metric."""
+    """From a name, a function of (label, prediction), a config, a list of such, or a metric."""
     if isinstance(metric, list | tuple):
         return CompositeEvalMetric([create(each, *args, **kwargs) for each in metric])
     if callable(metric) and not isinstance(metric, type):
@@ -70,18 +51,25 @@ class EvalMetric:
     global_num_inst: Any = 0
     _has_global_stats = False
     _earlier: tuple[Any, int] = 0.0, 0
+    _kwargs: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
         self, name: Any, output_names: Names = None, label_names: Names = None, **kwargs: Any
     ) -> None:
         self.name, self.output_names, self.label_names = name, output_names, label_names
-        self._has_global_stats = bool(kwargs.get("has_global_stats"))
+        self._has_global_stats = bool(kwargs.pop("has_global_stats", False))
+        self._kwargs = kwargs
         self.sum_metric: Any = 0.0
         self.num_inst: Any = 0
         self.reset()
 
     def __str__(self) -> str:
         return f"EvalMetric: {dict(self.get_name_value())}"
+
+    def get_config(self) -> dict[str, Any]:
+        """What `create` needs to make the same metric, with the keywords given to this class."""
+        names = {key: getattr(self, key) for key in ("name", "output_names", "label_names")}
+        return {**self._kwargs, "metric": type(self).__name__, **names}
 
     def update_dict(self, label: Mapping[str, NDArray], pred: Mapping[str, NDArray]) -> None:
         labels = [label[name] for name in (label if self.label_names is None else self.label_names)]
@@ -164,6 +152,9 @@ class CompositeEvalMetric(EvalMetric):
     def get_metric(self, index: int) -> EvalMetric:
         return self.metrics[index]
 
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "metrics": [each.get_config() for each in self.metrics]}
+
     def update_dict(self, label: Mapping[str, NDArray], pred: Mapping[str, NDArray]) -> None:
         label, pred = (
             {name: arrays[name] for name in names or arrays}
@@ -197,146 +188,6 @@ def _columns(pairs: Sequence[tuple[str, Any]]) -> tuple[list[str], list[Any]]:
     return [name for name, _ in pairs], [value for _, value in pairs]
 
 
-class Accuracy(EvalMetric):
-    """Predictions are scores along `axis`, or else classes of the labels' shape."""
-
-    def __init__(
-        self,
-        axis: int = 1,
-        name: str = "accuracy",
-        output_names: Names = None,
-        label_names: Names = None,
-    ) -> None:
-        super().__init__(name, output_names, label_names)
-        self.axis = axis
-
-    def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
-        chosen = scoring.chosen_classes(label, pred, self.axis)
-        return int((chosen == scoring.as_classes(label)).sum()), label.size
-
-
-class TopKAccuracy(EvalMetric):
-    def __init__(
-        self,
-        top_k: int = 1,
-        name: str = "top_k_accuracy",
-        output_names: Names = None,
-        label_names: Names = None,
-    ) -> None:
-        super().__init__(f"{name}_{top_k}", output_names, label_names)
-        require_count(top_k, "top_k")
-        self.top_k = top_k
-
-    def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
-        if pred.ndim == 1 or pred.shape[1] == 1:
-            best = scoring.chosen_classes(label, pred, 1)[:, None]
-        else:
-            best = scoring.score_rows(label, pred, 1).argsort(1)[:, -self.top_k :]
-        return int((best == scoring.as_classes(label)[:, None]).sum()), label.size
-
-
-class CrossEntropy(EvalMetric):
-    def __init__(
-        self,
-        eps: float = 1e-12,
-        name: str = "cross-entropy",
-        output_names: Names = None,
-        label_names: Names = None,
-    ) -> None:
-        super().__init__(name, output_names, label_names)
-        self.eps = eps
-
-    def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
-        return -numpy.log(scoring.chances(label, pred, -1) + self.eps).sum(), label.size
-
-
-class Perplexity(EvalMetric):
-    def __init__(
-        self,
-        ignore_label: int | None,
-        axis: int = -1,
-        name: str = "perplexity",
-        output_names: Names = None,
-        label_names: Names = None,
-    ) -> None:
-        super().__init__(name, output_names, label_names)
-        self.ignore_label, self.axis = ignore_label, axis
-
-    def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
-        counted = label != self.ignore_label
-        chances = scoring.chances(numpy.where(counted, label, 0), pred, self.axis)[counted.ravel()]
-        return -numpy.log(numpy.maximum(chances, 1e-10)).sum(), chances.size
-
-    def _value(self, total: Any, count: int) -> float:
-        return math.exp(super()._value(total, count))
-
-
-class F1(EvalMetric):
-    """For two classes: the mean of each batch's score ("macro"), or one over all ("micro")."""
-
-    def __init__(
-        self,
-        name: str = "f1",
-        output_names: Names = None,
-        label_names: Names = None,
-        average: str = "macro",
-    ) -> None:
-        super().__init__(name, output_names, label_names)
-        require_choice(average, ("macro", "micro"), "average")
-        self.average = average
-
-    def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
-        if pred.size != label.size and pred.ndim > 1 and pred.shape[1] > 2:
-            scoring.doubt(f"F1 is for two classes, but the predictions have {pred.shape[1]}")
-        wanted = scoring.classes_below(label, 2) == 1
-        said = scoring.chosen_classes(label, pred, 1) == 1
-        parts = numpy.array([2.0 * (wanted & said).sum(), wanted.sum() + said.sum()])
-        return (parts[0] / max(parts[1], 1), 1) if self.average == "macro" else (parts, label.size)
-
-    def _value(self, total: Any, count: int) -> float:
-        if self.average == "macro" or not count:
-            return super()._value(total, count)
-        return float(total[0] / max(total[1], 1))
-
-
-class MAE(EvalMetric):
-    """Like MSE and RMSE, this is the mean over batches of each batch's value."""
-
-    def __init__(
-        self, name: str | None = None, output_names: Names = None, label_names: Names = None
-    ) -> None:
-        super().__init__(name or type(self).__name__.lower(), output_names, label_names)
-
-    def _of_errors(self, errors: Array) -> Any:
-        return abs(errors).mean()
-
-    def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
-        return self._of_errors(scoring.errors(label, pred)), 1
-
-
-class MSE(MAE):
-    def _of_errors(self, errors: Array) -> Any:
-        return (errors**2).mean()
-
-
-class RMSE(MSE):
-    def _of_errors(self, errors: Array) -> Any:
-        return super()._of_errors(errors) ** 0.5
-
-
-class Loss(EvalMetric):
-    """The mean of the outputs themselves."""
-
-    def __init__(
-        self, name: str = "loss", output_names: Names = None, label_names: Names = None
-    ) -> None:
-        super().__init__(name, output_names, label_names)
-
-    def update(self, labels: Any, preds: Any) -> None:
-        for pred in [preds] if isinstance(preds, NDArray) else preds:
-            self._add(numpy.asarray(pred).sum(dtype=numpy.float64), pred.size)
-
-
 class CustomMetric(EvalMetric):
     """`feval(label, prediction)`, on NumPy arrays, gives a batch's value, or (sum, count)."""
 
@@ -354,6 +205,9 @@ class CustomMetric(EvalMetric):
         )
         self._feval, self._allow_extra_outputs = feval, allow_extra_outputs
 
+    def get_config(self) -> dict[str, Any]:
+        raise NotImplementedError("a CustomMetric has no config, since it holds a function")
+
     def update(self, labels: Any, preds: Any) -> None:
         super().update(labels, preds[: len(labels)] if self._allow_extra_outputs else preds)
 
@@ -370,9 +224,5 @@ def np(
     return CustomMetric(numpy_feval, name, allow_extra_outputs)
 
 
-register(Accuracy, "acc")
-register(TopKAccuracy, "top_k_accuracy", "top_k_acc")
-register(CrossEntropy, "ce", "cross-entropy")
 register(CompositeEvalMetric, "composite")
-for _metric in Perplexity, F1, MAE, MSE, RMSE, Loss, CustomMetric:
-    register(_metric)
+register(CustomMetric)
