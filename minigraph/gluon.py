@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from minigraph import symbol as sym
 from minigraph.base import MXNetError, suggest
+from minigraph.compat.paths import complete
 from minigraph.context import Context
 from minigraph.formats.files import PathLike
-from minigraph.frontend.compat import absent_module, not_offered
 from minigraph.frontend.names import name_some
 from minigraph.graph.names import is_label
 from minigraph.ndarray.ndarray import NDArray
@@ -20,9 +21,7 @@ from minigraph.symbol.executor import Executor
 from minigraph.symbol.symbol import Symbol
 
 __all__ = ["SymbolBlock"]
-__path__: list[str] = []  # so that `import mxnet.gluon.nn` gets as far as saying what is missing
 
-_SUBMODULES = ("block", "contrib", "data", "loss", "model_zoo", "nn", "parameter", "rnn", "utils")
 _HYBRIDIZE_HINTS = (
     *("backend", "backend_opts", "clear", "static_alloc", "static_shape", "inline_limit"),
     *("forward_bulk_size", "backward_bulk_size"),
@@ -107,9 +106,4 @@ class SymbolBlock:
         )
 
 
-def __getattr__(name: str) -> Any:
-    if name.startswith("_"):
-        raise AttributeError(name)
-    if name in _SUBMODULES:
-        return absent_module(f"gluon.{name}")
-    raise not_offered(f"gluon.{name}")
+complete(sys.modules[__name__])

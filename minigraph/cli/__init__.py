@@ -12,9 +12,14 @@ from minigraph.base import MXNetError
 from minigraph.cli import about, gradcheck, graphs, run
 from minigraph.cli.arguments import import_operators
 
+_SCRIPTS = """To run an MXNet program unedited: python -m minigraph [--gpu-as-cpu] SCRIPT.py, or
+python -m minigraph [--gpu-as-cpu] -m MODULE."""
+
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="minigraph", description="Run and examine MXNet models.")
+    parser = argparse.ArgumentParser(
+        prog="minigraph", description="Run and examine MXNet models.", epilog=_SCRIPTS
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in run, graphs, gradcheck, about:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from minigraph.base import MXNetError
-from minigraph.frontend.compat import install_as_mxnet
+from minigraph.compat.importing import install_as_mxnet
 from minigraph.graph.attributes import parse_shape
 
 Command = Callable[[argparse.Namespace], None]

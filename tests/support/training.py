@@ -75,6 +75,10 @@ def on_two_ranks(script, tmp_path):
         ],
         1,
     )
+    allowed |= dict.fromkeys(
+        ["OMPI_MCA_oob_tcp_if_include", "OMPI_MCA_btl_tcp_if_include"],
+        "lo" if sys.platform == "linux" else "lo0",
+    )
     return python(
         "-c", launch, cwd=tmp_path, check=False, OMPI_MCA_btl="^tcp", MPIEXEC_TIMEOUT=300, **allowed
     )
