@@ -107,7 +107,7 @@ class Composed(Op):
         inputs = _variables(self.input_names())
         with NameManager():  # the parts must not use up the names of the user's own nodes
             result = self.define(*inputs)
-        parts = result if isinstance(result, list | tuple) else [result]
+        parts = result if isinstance(result, Sequence) else [result]
         for part in parts:
             require_type(part, Symbol, f"the result of {self.name}'s define", "a Symbol")
         try:

@@ -72,10 +72,10 @@ class Directions:
                 return None
             # A kink within the step, or a curve, would part these four slopes. Fine stairs look
             # like a slope from afar, so the smallest steps have the last word.
-            is_settled = bool(earlier) and np.ptp([*earlier, *slopes]) + noise < error / 8
-            if is_settled:
+            spread = np.ptp([*earlier, *slopes]) if earlier else np.inf
+            if spread + noise < error / 8 and spread <= abs(central) / 8 + noise:
                 mismatch = mismatch or Mismatch(backward, central)
-            elif earlier and np.ptp([*earlier, *slopes]) > 8 * noise:
+            elif spread > 8 * noise:
                 mismatch = None
             earlier = slopes
         self.undecided += mismatch is None

@@ -63,13 +63,13 @@ class Evaluator:
         return largest
 
     def same_piece(self, one: Values, other: Values) -> Array:
-        return np.all([one[id(node)] == other[id(node)] for node in self.steps], axis=0)
+        return np.asarray(np.all([one[id(n)] == other[id(n)] for n in self.steps], axis=0))
 
 
 def _value(node: Expr, values: Values, points: Array, dtype: DType) -> Array:
     work, args = working_type(dtype), [values[id(arg)] for arg in node.args]
     if node.kind == "input":
-        return points[node.value].astype(work)
+        return np.asarray(points[node.value], work)
     if node.kind in ("literal", "constant"):
         return np.full(points.shape[1], node.value, FLOAT64).astype(work)
     if node.kind == "rounded":

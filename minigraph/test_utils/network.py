@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -112,7 +113,7 @@ def _is_constant(node: Node) -> bool:
     return node.op.name == "BlockGrad" or node.op.is_loss
 
 
-def _evaluate(symbol: Symbol, shapes: Mapping[str, Shape], seed: int) -> dict[Entry, Array]:
+def _evaluate(symbol: Symbol, shapes: Mapping[str, Any], seed: int) -> dict[Entry, Array]:
     """Every entry, in float64 if the graph allows that."""
     random, arguments = np.random.default_rng(seed), symbol.list_arguments()
     executor = symbol.simple_bind(cpu(), "null", **{n: shapes[n] for n in shapes if n in arguments})
