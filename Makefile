@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-slow lint bench bench-memory gpu test-cuda
+.PHONY: demo test test-slow lint bench bench-memory bench-images gpu test-cuda
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -28,6 +28,9 @@ bench: $(READY) .peers/mxnet .peers/others
 
 bench-memory: $(READY) .peers/mxnet
 	$(BIN)/python benchmarks/memory.py --mxnet .peers/mxnet/bin/python $(ARGS)
+
+bench-images: $(READY) .peers/mxnet
+	$(BIN)/python benchmarks/images.py --mxnet .peers/mxnet/bin/python $(ARGS)
 
 ON_GPU := env MX_CTX=gpu $(BIN)/python -m pytest -q -n 2
 GPU_TESTS := $(ON_GPU) tests/gpu tests/reports

@@ -27,12 +27,13 @@ globals().update({name: binary_function(NDArray, name) for name in BINARY})
 true_divide = binary_function(NDArray, "divide")
 op = namespace(API, "op")
 contrib = namespace(API, "contrib", "_contrib_")
+image = namespace(API, "image", "_image_")
 _internal = namespace(API, "_internal")
 
 _OWN = (
     *("NDArray", "arange", "array", "empty", "full", "ones", "zeros", "waitall"),
     *("from_dlpack", "from_numpy", "to_dlpack_for_read", "to_dlpack_for_write"),
     *("concatenate", "moveaxis", "load", "load_frombuffer", "save", "true_divide", *BINARY),
-    *("contrib", "op", "random", "sparse"),
+    *("contrib", "image", "op", "random", "sparse"),
 )
 __getattr__, __dir__ = lookups(API, __name__, own=_OWN)

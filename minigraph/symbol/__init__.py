@@ -13,11 +13,12 @@ hypot = binary_function(Symbol, "hypot")
 op = namespace(API, "op")
 contrib = namespace(API, "contrib", "_contrib_")
 sparse = namespace(API, "sparse")
+image = namespace(API, "image", "_image_")
 _internal = namespace(API, "_internal")
 
 _OWN = (
     *("Group", "Symbol", "Variable", "var", "load", "load_json"),
     *("arange", "full", "ones", "zeros", "hypot", "random"),
-    *("maximum", "minimum", "pow", "power", "contrib", "op", "sparse"),
+    *("maximum", "minimum", "pow", "power", "contrib", "image", "op", "sparse"),
 )
 __getattr__, __dir__ = lookups(API, __name__, own=_OWN)

@@ -10,6 +10,9 @@ INDICES = np.array([[0, 3, 3], [-1, 9, 1]], "int32")
 WIDE = ["float32", "float64"]  # beside float16 data, BatchNorm's other inputs are float32
 NO_INPUT = {"differentiate": False, "special_values": False}
 IMAGE = (2, 4, 6, 7)
+PIXELS = (4, 5, 3)
+IN_FLOAT32 = {"dtypes": ["float32"]}
+IN_OPENCV = {"differentiate": False}
 
 
 def row(*inputs, **attrs):
@@ -148,6 +151,24 @@ ROWS = {
     ],
     "_contrib_AdaptiveAvgPooling2D": [row(), row(output_size=(3, 7))],
     "_contrib_box_nms": [row(POSITIVE.reshape(2, 5, 6), in_format="center", overlap_thresh=0.2)],
+    "_image_to_tensor": [row(PIXELS, **IN_FLOAT32)],
+    "_image_normalize": [row(PIXELS, mean=(1, 2, 3, 4), std=0.5)],
+    "_image_crop": [row(PIXELS, x=1, y=2, width=3, height=2)],
+    "_image_resize": [row(PIXELS, size=(3, 7), **IN_OPENCV)],
+    "_cvimresize": [row(PIXELS, w=3, h=2, interp=3, **IN_OPENCV)],
+    "_cvcopyMakeBorder": [row(PIXELS, top=1, bot=0, left=2, right=3, value=4, **IN_OPENCV)],
+    **{
+        f"_image_random_{name}": [row(PIXELS, min_factor=0.5, max_factor=1.5, **IN_FLOAT32)]
+        for name in ("brightness", "contrast", "saturation")
+    },
+    "_image_random_hue": [
+        row(PIXELS, min_factor=0.1, max_factor=0.9, differentiate=False, **IN_FLOAT32)
+    ],
+    "_image_random_color_jitter": [
+        row(PIXELS, brightness=0.5, contrast=0, saturation=0.5, hue=0, **IN_FLOAT32)
+    ],
+    "_image_adjust_lighting": [row(PIXELS, alpha=(0.01, 0.2, -0.3), **IN_FLOAT32)],
+    "_image_random_lighting": [row(PIXELS, **IN_FLOAT32)],
     "topk": [row(k=2, ret_typ=kind) for kind in ("indices", "value", "both", "mask")],
     "norm": [row(), row(ord=1, axis=1)],
     "prod": [row(np.array([[0.0, 2, 3], [0, 0, 1], [1.5, 2, -1]]), axis=1)],

@@ -130,3 +130,7 @@ class BatchHolder(DataIter):
 
     def getindex(self) -> Any:
         return self.current_batch.index
+
+
+class MXDataIter(BatchHolder):
+    """The iterators that read files, which in MXNet are written in C++."""

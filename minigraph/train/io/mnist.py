@@ -16,9 +16,10 @@ from minigraph.base import FLOAT32, Array, MXNetError, as_dtype, is_floating, su
 from minigraph.formats.files import PathLike
 from minigraph.formats.kinds import identify
 from minigraph.train.io.arrays import NDArrayIter, Ready
+from minigraph.train.io.batch import MXDataIter
 
 
-class MNISTIter(NDArrayIter):
+class MNISTIter(NDArrayIter, MXDataIter):
     """MNIST's IDX files, plain or gzipped. As in MXNet, pixels are over 256, the order is shuffled
     once, and a short last batch is dropped."""
 

@@ -15,10 +15,11 @@ from minigraph.formats.table import EXACT_IN_FLOAT64, read_table
 from minigraph.graph.attributes import as_shape
 from minigraph.graph.spec import Shape
 from minigraph.train.io.arrays import NDArrayIter, Ready
+from minigraph.train.io.batch import MXDataIter
 from minigraph.train.io.labels import rounded_labels, whole_labels
 
 
-class CSVIter(NDArrayIter):
+class CSVIter(NDArrayIter, MXDataIter):
     """Each line holds one sample's numbers. Without `label_csv`, every label is 0.
 
     A path may name a folder, whose files are read in the order of their names. Labels that `dtype`
