@@ -126,7 +126,7 @@ def warp(image: Array, matrix: Array, width: int, height: int, method: int, fill
             f"an image of shape {image.shape} is too large to warp to {width}x{height}"
         )
     places = []
-    for across, down, start in cv().invertAffineTransform(matrix) * 1024:
+    for across, down, start in cv().invertAffineTransform(matrix.astype(FLOAT64)) * 1024:
         columns = np.rint(across * np.arange(width)).astype(INT32)
         rows = np.rint(down * np.arange(height) + start).astype(INT32) + 16
         places.append(np.multiply((rows[:, None] + columns) >> 5, 1 / 32, dtype=FLOAT32))

@@ -22,7 +22,10 @@ def split_objects(labels: Array) -> tuple[Array, Array]:
             f"its {flat.size} labels, from {flat[:2].tolist()}, are not a header and objects",
             "start with the header's length (at least 2) and an object's length (at least 5)",
         )
-    return flat[: int(start)], flat[int(start) :].reshape(-1, int(width))
+    objects = flat[int(start) :].reshape(-1, int(width))
+    if (wild := objects[:, 1:5][~(abs(objects[:, 1:5]) < 1e9)]).size:
+        raise MXNetError(f"a box's edge is {wild[0]}, which is not a fraction of the image")
+    return flat[: int(start)], objects
 
 
 def box_areas(boxes: Array) -> Array:

@@ -2,23 +2,14 @@
 
 from minigraph.image.augmenters import (
     Augmenter,
-    BrightnessJitterAug,
     CastAug,
     CenterCropAug,
-    ColorJitterAug,
-    ColorNormalizeAug,
-    ContrastJitterAug,
-    CreateAugmenter,
     ForceResizeAug,
     HorizontalFlipAug,
-    HueJitterAug,
-    LightingAug,
     RandomCropAug,
-    RandomGrayAug,
     RandomOrderAug,
     RandomSizedCropAug,
     ResizeAug,
-    SaturationJitterAug,
     SequentialAug,
 )
 from minigraph.image.boxes import (
@@ -30,6 +21,17 @@ from minigraph.image.boxes import (
     DetRandomCropAug,
     DetRandomPadAug,
     DetRandomSelectAug,
+)
+from minigraph.image.colours import (
+    BrightnessJitterAug,
+    ColorJitterAug,
+    ColorNormalizeAug,
+    ContrastJitterAug,
+    CreateAugmenter,
+    HueJitterAug,
+    LightingAug,
+    RandomGrayAug,
+    SaturationJitterAug,
 )
 from minigraph.image.det_iterator import ImageDetIter
 from minigraph.image.iterator import ImageIter

@@ -15,7 +15,7 @@ import numpy as np
 
 from minigraph.base import Array, require_type
 from minigraph.formats.boxes import box_areas
-from minigraph.image import augmenters
+from minigraph.image import augmenters, colours
 from minigraph.image.augmenters import Augmenter, Described
 from minigraph.image.pixels import copyMakeBorder, fixed_crop
 from minigraph.ndarray.ndarray import NDArray
@@ -265,5 +265,5 @@ def CreateDetAugmenter(
         steps.append(DetRandomSelectAug(padding, 1 - rand_pad))
     steps.append(augmenters.ForceResizeAug((data_shape[2], data_shape[1]), inter_method))
     jitter = brightness, contrast, saturation
-    steps += augmenters.colour_augmenters(jitter, hue, pca_noise, rand_gray, mean, std)
+    steps += colours.colour_augmenters(jitter, hue, pca_noise, rand_gray, mean, std)
     return [DetBorrowAug(step) if isinstance(step, Augmenter) else step for step in steps]

@@ -14,8 +14,8 @@ from minigraph.base import FLOAT32, UINT8, Array, require_type
 from minigraph.formats.boxes import box_areas, split_objects
 from minigraph.formats.files import PathLike
 from minigraph.graph.attributes import require
-from minigraph.image.augmenters import statistic
 from minigraph.image.boxes import CreateDetAugmenter, Sample
+from minigraph.image.colours import statistic
 from minigraph.image.iterator import ImageIter
 from minigraph.ndarray.ndarray import NDArray
 

@@ -18,7 +18,7 @@ from minigraph.formats.files import PathLike
 from minigraph.formats.lines import read_image_list
 from minigraph.formats.records import RecordFile
 from minigraph.graph.attributes import require
-from minigraph.image.augmenters import CreateAugmenter
+from minigraph.image.colours import CreateAugmenter
 from minigraph.image.pixels import imdecode, pixels_of
 from minigraph.ndarray.ndarray import NDArray, from_host
 from minigraph.train.io.batch import DataBatch, DataIter
@@ -73,7 +73,7 @@ class ImageIter(DataIter):
             require(len(self.imglist) == len(listed), f"{path_imglist} has a number on two lines")
         elif imglist is not None:
             self.imglist = {
-                str(key): (nd.array(np.ravel(item[:-1]), dtype=dtype), item[-1])
+                str(key): (nd.array(np.ravel(item[:-1]).astype(float), dtype=dtype), item[-1])
                 for key, item in enumerate(imglist, 1)
             }
         self.imgrec: Any = None
@@ -95,6 +95,10 @@ class ImageIter(DataIter):
             share = len(self.seq) // num_parts
             self.seq = self.seq[share * part_index : share * (part_index + 1)]
         self.num_image = None if self.seq is None else len(self.seq)
+        source = path_imgidx or path_imgrec or path_imglist or "imglist"
+        require(
+            self.num_image != 0, f"{'this part of ' * (num_parts > 1)}{source} holds no samples"
+        )
         self._rolled: list[Any] = []
         self.cur, self._ended = 0, False
         self.reset()

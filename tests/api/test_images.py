@@ -138,6 +138,7 @@ def test_a_subclass_can_replace_each_step():
     "make, cause",
     [
         (lambda: mx.image.ImageIter(1, SHAPE), "give path_imgrec"),
+        (lambda: mx.image.ImageIter(1, SHAPE, imglist=[]), "imglist holds no samples"),
         (
             lambda: mx.image.ImageIter(1, SHAPE, 1, IMAGES, aug_list=[]),
             r"offset 0: .*\(3, 24, 32\)",

@@ -204,3 +204,11 @@ def test_damaged_objects(folder, content):
         drain(mx.io.ImageDetRecordIter(rand_crop_prob=1, min_crop_scales=0.5, **source))
     with works_or_names_the_place():
         drain(mx.image.ImageDetIter(rand_crop=1, max_attempts=3, **source))
+
+
+@pytest.mark.parametrize("edge", [float("inf"), float("nan"), 1e30])
+def test_a_box_that_is_no_box(folder, edge):
+    record = mx.recordio.pack_img((0, [2, 5, 0, 0, 0, edge, 1], 0, 0), picture(0))
+    for kind in mx.io.ImageDetRecordIter, mx.image.ImageDetIter:
+        with pytest.raises(mx.MXNetError, match="offset 0: a box's edge is"):
+            kind(path_imgrec=write(folder, [record])[1], batch_size=1, data_shape=SHAPE)

@@ -126,11 +126,12 @@ class Augmentation(Reading):
         ratio = 1 if self.random_resized_crop else rng.uniform(*self._ratios)
         turn = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
         matrix = np.array([[1, shear * ratio], [0, ratio]]) @ turn * (2 * scale / (1 + ratio))
+        matrix = matrix.astype(FLOAT32)  # as in MXNet, so that places round the same way
         old = np.array(image.shape[1::-1], FLOAT32)
         new = np.maximum(np.minimum(old * scale, self.max_img_size), self.min_img_size)
         width, height = np.maximum(new, 1).astype(int).tolist()
         method = opencv.choose_interpolation(self.inter_method, (*old[::-1], height, width), rng)
-        matrix = np.column_stack([matrix, (new - matrix @ old) / 2])  # the centre stays the centre
+        matrix = np.column_stack([matrix, (new - (matrix * old).sum(1)) / 2])  # centre to centre
         return opencv.warp(image, matrix, width, height, method, self.fill_value)
 
     def _cropped(self, image: Array, rng: Random) -> Array:
@@ -198,19 +199,20 @@ class Augmentation(Reading):
         return labels
 
     def _normalise(self, planes: list[Array], mean: Array, rng: Random, out: Array) -> None:
-        gain = self.scale / self._std * (1 + rng.uniform(-1, 1) * self.max_random_contrast)
-        bias = self.scale / self._std * rng.uniform(-1, 1) * self.max_random_illumination
-        bias = bias - mean * gain
-        if out.dtype != FLOAT32 or bias.size > len(planes):
-            out[...] = np.stack(planes) * gain + bias
-            return
-        cv2 = opencv.cv()  # the usual case, in one pass over the batch's memory
-        for plane, row, a, b in zip(planes, out, gain.flat, bias.flat, strict=True):
-            cv2.addWeighted(plane, float(a), plane, 0, float(b), row, cv2.CV_32F)
+        contrast = 1 + rng.uniform(-1, 1) * self.max_random_contrast
+        light = rng.uniform(-1, 1) * self.max_random_illumination
+        cv2, is_usual = opencv.cv(), out.dtype == FLOAT32 and mean.size == len(planes)
+        for channel, (plane, scale) in enumerate(zip(planes, self._channel_scales, strict=True)):
+            gain, bias = scale * contrast, scale * light
+            if is_usual:  # one pass over the batch's memory
+                bias -= gain * mean.item(channel)
+                cv2.addWeighted(plane, gain, plane, 0, bias, out[channel], cv2.CV_32F)
+            else:
+                out[channel] = (plane - mean[channel]) * gain + bias
 
     @functools.cached_property
-    def _std(self) -> Array:
-        return self.by_channel("std")
+    def _channel_scales(self) -> list[float]:
+        return [self.scale / float(std) for std in self.by_channel("std").flat]
 
     def plain(self, image: Array, labels: Array, rng: Random, out: Array) -> Array:
         np.stack(planes_of(self.augmented(image, rng)), out=out)

@@ -215,7 +215,7 @@ class ImageDetRecordIter(RecordIter):
 def _widest_label(settings: DetAugmentation, records: Records) -> int:
     """Of all the parts, so that every worker's labels have one shape."""
     widest, fixed, limit = 0, settings.label_width, settings.label_pad_width
-    for offset in records.all_offsets:
+    for offset in map(int, records.all_offsets):
         with records.reading(offset) as (_, labels, _):
             count = len(labels)
             require(

@@ -6,6 +6,7 @@ of threads nor their timing can change a batch.
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import os
 import random
@@ -86,10 +87,12 @@ class Records:
         self._files = [
             RecordFile(x) for x in paths if x.suffix not in (".idx", ".lst") or not paths[1:]
         ]
+        require(self._files, f"path_imgrec, {settings.path_imgrec!r}, holds no files")
         # Offsets count through all the files.
-        self._starts = np.cumsum([0, *(file.size for file in self._files)])
+        self._starts = [0, *itertools.accumulate(file.size for file in self._files)]
         if settings.path_imgidx:
             offsets = np.fromiter((at for _, at in read_index(settings.path_imgidx, str)), INT64)
+            require(offsets.size, f"{settings.path_imgidx} is empty, and so holds no samples")
             self.all_offsets = np.sort(offsets)
             self.offsets = self.all_offsets[slice(*settings.share(len(offsets)))]
         else:
@@ -97,7 +100,7 @@ class Records:
                 file.offsets() + at for file, at in zip(self._files, self._starts, strict=False)
             )
             self.all_offsets = np.concatenate([np.zeros(0, INT64), *found])
-            span = np.searchsorted(self.all_offsets, settings.share(int(self._starts[-1]), 4))
+            span = np.searchsorted(self.all_offsets, settings.share(self._starts[-1], 4))
             self.offsets = self.all_offsets[slice(*span)]
         self._list = settings.path_imglist
         self._labels = {x.key: x.label for x in read_image_list(self._list)} if self._list else {}
@@ -105,8 +108,8 @@ class Records:
     @contextmanager
     def reading(self, offset: int) -> Iterator[tuple[int, Array, bytes]]:
         """A record's id, labels and image. An error in the block is given the record's place."""
-        number = int(self._starts[:-1].searchsorted(offset, "right")) - 1
-        file, offset = self._files[number], int(offset - self._starts[number])
+        number = bisect.bisect(self._starts, offset, hi=len(self._files)) - 1
+        file, offset = self._files[number], offset - self._starts[number]
         content = file.read(offset)[0]
         try:
             header, image = unpack(content)
