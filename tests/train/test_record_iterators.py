@@ -1,6 +1,5 @@
 """ImageRecordIter and its kin. recorded/images.py compares their batches with MXNet's."""
 
-import gc
 import multiprocessing
 import re
 import shutil
@@ -84,10 +83,14 @@ def test_a_folder_of_files(tmp_path):
 
 
 def test_it_works_ahead_by_a_bounded_amount_and_stops_when_dropped(monkeypatch):
-    decoded, decode = [], mx.opencv.decode
-    monkeypatch.setattr(mx.opencv, "decode", lambda *x: decoded.append(1) or decode(*x))
-    gc.collect()
-    before = set(threading.enumerate())
+    decoded, decode, before = [], mx.opencv.decode, set(threading.enumerate())
+
+    def counted(*arguments):
+        if threading.current_thread() not in before:  # another test's iterator may still be at work
+            decoded.append(arguments)
+        return decode(*arguments)
+
+    monkeypatch.setattr(mx.opencv, "decode", counted)
     batches = make(batch_size=1, prefetch_buffer=2)
     for count in 2, 3, 4:
         wait([task for batch in batches._coming.values() for task in batch.tasks])
