@@ -37,6 +37,7 @@ for _module in pkgutil.iter_modules(importlib.import_module("minigraph.ops").__p
 # These are imported when they are first used.
 _LAZY = {
     **{name: name for name in ("extend", "gluon", "model", "profiler", "test_utils", "viz")},
+    **{"image": "image", "img": "image", "recordio": "recordio"},
     **{name: f"compat.{name}" for name in ("contrib", "executor_manager", "log", "util")},
     **{
         name: f"train.{name}"
@@ -100,6 +101,8 @@ __all__ = [
     "extend",
     "gluon",
     "gpu",
+    "image",
+    "img",
     "init",
     "initializer",
     "install_as_mxnet",
@@ -121,6 +124,7 @@ __all__ = [
     "optimizer",
     "profiler",
     "random",
+    "recordio",
     "rnd",
     "sym",
     "symbol",

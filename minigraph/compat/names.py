@@ -12,6 +12,9 @@ MOVED = {
     "gluon.SymbolBlock": "gluon:SymbolBlock",
     "gluon.block.SymbolBlock": "gluon:SymbolBlock",
     "gluon.nn.SymbolBlock": "gluon:SymbolBlock",
+    "image.det": "image",
+    "image.detection": "image",
+    "image.image": "image",
     "io.io": "train.io",
     "is_np_array": "compat.util:is_np_array",
     "is_np_shape": "compat.util:is_np_shape",
@@ -35,14 +38,13 @@ MOVED = {
 LIKE_THEIR_PACKAGE = ("ndarray.ndarray", "symbol.symbol")
 
 # The lists below are names between spaces, in which * stands for any letters.
-_IN_BOTH = "eye histogram linspace split_v2 image linalg np npx numpy numpy_extension register"
+_IN_BOTH = "eye histogram linspace split_v2 linalg np npx numpy numpy_extension register"
 _CONTRIB = "cond foreach while_loop rand_zipfian *adamw_update multi_*lamb_update"
 _DRAWS = "exponential gamma poisson *negative_binomial multinomial shuffle"
 
 # By the module that lacks them. Every name inside one of these is lacking too.
 NOT_OFFERED = {
     "": """
-        image img recordio
         autograd rnn onnx np npx numpy numpy_extension np_symbol
         np_array np_shape set_np_shape use_np use_np_array use_np_shape
         engine error libinfo library misc notebook registry rtc runtime th torch
@@ -59,7 +61,7 @@ NOT_OFFERED = {
         block contrib data loss model_zoo nn parameter rnn trainer utils
     """,
     "initializer": "FusedRNN LSTMBias",
-    "io": "Image*Record*Iter* LibSVMIter MXDataIter utils",
+    "io": "MXDataIter utils",
     "kvstore": "KVStoreBase KVStoreServer kvstore_server",
     "module": "BucketingModule bucketing_module",
     "ndarray": f"{_IN_BOTH} imdecode onehot_encode *indexing_* get_oshape_of_gather_nd_op",
@@ -88,7 +90,7 @@ ONLY_BY_IMPORT = ("contrib.amp", "contrib.svrg_optimization")
 
 # What `import *` takes from a module that is not offered.
 EXPORTED = {
-    "": "autograd image img recordio rnn",
+    "": "autograd rnn",
     "autograd": """
         Function backward grad is_recording is_training mark_variables pause predict_mode record
         set_recording set_training train_mode
@@ -123,7 +125,7 @@ EXPORTED = {
 }
 
 OPERATORS_NOT_OFFERED = """
-    _image_* _cv* _imdecode
+    _cv* _imdecode
 
     RNN _rnn_param_concat SequenceLast SequenceMask SequenceReverse CTCLoss ctc_loss WarpCTC
     _contrib_CTCLoss _contrib_ctc_loss _contrib_arange_like _contrib_div_sqrt_dim

@@ -90,6 +90,7 @@ EXAMPLES = {
     "new_operator": "mish",
     "composed_operators": "patches",
     "train_lenet": "Held-out accuracy",
+    "train_on_images": "Held-out accuracy",
     "fine_tune": "The early layers are unchanged",
 }
 

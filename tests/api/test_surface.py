@@ -41,7 +41,7 @@ def is_ours(klass):
 
 
 def operators(module):
-    names = {re.sub("^_(contrib|random)_", "", name) for name in OPERATORS}
+    names = {re.sub("^_(contrib|image|random)_", "", name) for name in OPERATORS}
     return (names | set(OPERATORS)) - set(vars(module))
 
 
