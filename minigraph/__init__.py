@@ -37,7 +37,7 @@ for _module in pkgutil.iter_modules(importlib.import_module("minigraph.ops").__p
 # These are imported when they are first used.
 _LAZY = {
     **{name: name for name in ("extend", "gluon", "model", "profiler", "test_utils", "viz")},
-    **{"image": "image", "img": "image", "recordio": "recordio"},
+    **{name: name for name in ("autograd", "image", "onnx", "recordio", "rnn")},
     **{name: f"compat.{name}" for name in ("contrib", "executor_manager", "log", "util")},
     **{
         name: f"train.{name}"
@@ -45,7 +45,7 @@ _LAZY = {
     },
     **{name: f"train.{name}" for name in ("metric", "module", "monitor", "optimizer")},
     **{"init": "train.initializer", "kv": "train.kvstore", "mod": "train.module"},
-    **{"mon": "train.monitor", "visualization": "viz"},
+    **{"img": "image", "mon": "train.monitor", "visualization": "viz"},
 }
 
 

@@ -3,6 +3,7 @@
 A recipe takes `mx.sym` and a Draw, and returns a symbol. This runs under MXNet too.
 """
 
+import functools
 import zlib
 
 import numpy as np
@@ -291,17 +292,25 @@ RECIPES = {
 }
 
 
-def run(mx, name, number):
+def scenarios(recipes, draws=DRAWS):
+    return {
+        f"{name} {number}": functools.partial(run, recipe=recipe, seed=f"{name} {number}")
+        for name, recipe in recipes.items()
+        for number in range(draws)
+    }
+
+
+def run(mx, recipe, seed):
     """The outputs' names and values, and then the gradients."""
-    d = Draw(mx, f"{name} {number}")
+    d = Draw(mx, seed)
     with mx.name.NameManager():
-        net = mx.sym.load_json(RECIPES[name](mx.sym, d).tojson())
+        net = mx.sym.load_json(recipe(mx.sym, d).tojson())
     arrays = {key: mx.nd.array(value, dtype=value.dtype) for key, value in d.values.items()}
     wanted = [
         key for key in net.list_arguments() if d.differentiate and d.values[key].dtype.kind == "f"
     ]
     gradients = {key: mx.nd.zeros(arrays[key].shape) for key in wanted}
-    executor = net.bind(mx.cpu(), arrays, gradients or None, aux_states=arrays)
+    executor = net.bind(mx.current_context(), arrays, gradients or None, aux_states=arrays)
     outputs = executor.forward(is_train=True)
     results = [np.array(net.list_outputs()), *(output.asnumpy() for output in outputs)]
     if gradients:

@@ -1,14 +1,24 @@
-"""Record MXNet 1.9.1's results for operators.py and scripts.py. Run this under real MXNet."""
+"""Record MXNet 1.9.1's results. From tests/, under real MXNet: python -m recorded.record AREA...
+
+The area `mxnet` is operators.py and scripts.py. The others are the modules in areas/.
+"""
 
 import functools
+import importlib
 import os
+import pkgutil
+import sys
 import zlib
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from recorded import operators, scripts
+from recorded import areas, operators, scripts
 
-PATH = Path(__file__).with_name("mxnet.npz")
+
+class Area(NamedTuple):
+    scenarios: dict
+    path: Path
 
 
 def _run_script(mx, name):
@@ -16,24 +26,30 @@ def _run_script(mx, name):
     return [value.asnumpy() if hasattr(value, "asnumpy") else np.array(value) for value in values]
 
 
-SCENARIOS = {
-    **{
-        f"{name} {number}": functools.partial(operators.run, name=name, number=number)
-        for name in operators.RECIPES
-        for number in range(operators.DRAWS)
-    },
-    **{name: functools.partial(_run_script, name=name) for name in scripts.SCRIPTS},
+def _area(name):
+    module = importlib.import_module(f"recorded.areas.{name}")
+    return Area(module.SCENARIOS, Path(module.__file__).with_suffix(".npz"))
+
+
+_SCRIPTS = {name: functools.partial(_run_script, name=name) for name in scripts.SCRIPTS}
+AREAS = {
+    "mxnet": Area(
+        {**operators.scenarios(operators.RECIPES), **_SCRIPTS},
+        Path(__file__).with_name("mxnet.npz"),
+    ),
+    **{each.name: _area(each.name) for each in pkgutil.iter_modules(areas.__path__)},
 }
 
-if __name__ == "__main__":  # from tests/: python -m recorded.record
+if __name__ == "__main__":
     os.environ.update(
         MXNET_MKLDNN_ENABLED="0", MXNET_SUBGRAPH_BACKEND="NONE", MXNET_ENGINE_TYPE="NaiveEngine"
     )
     import mxnet
 
-    results = {
-        f"{name}/{number}": value
-        for name, scenario in SCENARIOS.items()
-        for number, value in enumerate(scenario(mxnet))
-    }
-    np.savez_compressed(PATH, **results)
+    for area in (AREAS[name] for name in sys.argv[1:] or AREAS):
+        results = {
+            f"{name}/{number}": value
+            for name, scenario in area.scenarios.items()
+            for number, value in enumerate(scenario(mxnet))
+        }
+        np.savez_compressed(area.path, **results)

@@ -1,8 +1,13 @@
 """The built-in operators, with rows of inputs and parameters for each that needs them."""
 
+import importlib
+import pkgutil
+
 import numpy as np
 
 from minigraph.graph.registry import OPERATORS
+from support import rows
+from support.rows import row
 
 RANDOM = np.random.RandomState(0)
 POSITIVE = RANDOM.uniform(0.5, 2, (3, 4, 5))
@@ -13,10 +18,6 @@ IMAGE = (2, 4, 6, 7)
 PIXELS = (4, 5, 3)
 IN_FLOAT32 = {"dtypes": ["float32"]}
 IN_OPENCV = {"differentiate": False}
-
-
-def row(*inputs, **attrs):
-    return inputs, attrs
 
 
 def labels(shape, classes):
@@ -193,6 +194,8 @@ ROWS = {
     },
     **{name: [row(), row(axis=(0, 2), keepdims=True)] for name in ("sum", "mean", "max", "min")},
 }
+for _area in pkgutil.iter_modules(rows.__path__):
+    ROWS.update(importlib.import_module(f"support.rows.{_area.name}").ROWS)
 
 
 def rows_for(name):
