@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigraph.base import MXNetError
 from minigraph.families.elementwise import Cast
 from minigraph.families.map import Map
+from minigraph.frontend.functions import configure
 from minigraph.graph.annotate import annotate
 from minigraph.graph.formula import cast_array
 from minigraph.graph.graph import Graph
@@ -18,43 +19,37 @@ from minigraph.graph.infer import infer_shapes, infer_types
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Variable
 from minigraph.graph.spec import TensorSpec
-from minigraph.passes.constants import lift_constants
-from minigraph.passes.specialise import expand, lower
+from minigraph.ndarray.compiled import OperatorPlan, Plan, Recipe, Wanted, compile_once
+from minigraph.passes.specialise import expand
 from minigraph.runtime.backend import Backend, allocate, backend_for
-from minigraph.runtime.cache import program_for
-from minigraph.runtime.call import Arena, Call
 from minigraph.runtime.context import Context
 from minigraph.runtime.options import BindOptions, Precision, default_precision
 from minigraph.runtime.tensor import SparseTensor, Tensor
-from minigraph.runtime.trace import traced_runners
+
+_MOST_KEPT = 2048  # in each of the caches below
 
 
 def one_call_options(precision: Precision) -> BindOptions:
     """Nothing is kept from one call to the next, and every step runs once."""
-    return BindOptions(disable=("folding", "slices"), precision=precision)
+    return BindOptions(disable=("folding", "slices", "concat"), precision=precision)
 
 
 class _Prepared:
-    """An operator's program for some specs. Its floats are inputs, so it serves any values."""
+    """An operator's program for some specs."""
 
     def __init__(
         self,
         op: Op,
         specs: Sequence[TensorSpec],
+        training: bool,
         backend: Backend,
         precision: Precision,
     ) -> None:
-        graph = lower(expand(one_node_graph(op, specs), training=False))
-        graph, values = lift_constants(graph, len(specs))
+        graph = expand(one_node_graph(op, specs), training)
         self.results = [entry.spec for entry in graph.outputs]
-        self.program = program = program_for(graph, backend, one_call_options(precision))
-        self.runners = traced_runners("imperative", program)
-        self.constants = [allocate(backend.ctx, TensorSpec((), value.dtype)) for value in values]
-        for tensor, value in zip(self.constants, values, strict=True):
-            tensor.write(value)
-        # Most operators need no arena. The others must not keep theirs between calls.
-        self.arena = None if program.allocation.arena_size else Arena(backend.ctx)
-        self.is_one_map = len(program.steps) == 1 and isinstance(program.steps[0].node.op, Map)
+        self.compiled = compile_once(graph, len(specs), backend, one_call_options(precision), None)
+        steps = self.compiled.program.steps
+        self.is_one_map = len(steps) == 1 and isinstance(steps[0].node.op, Map)
 
     def can_write(self, target: Tensor, spec: TensorSpec, inputs: Sequence[Tensor]) -> bool:
         """Whether a result may go straight into `target`, which may be one of the inputs."""
@@ -65,26 +60,82 @@ class _Prepared:
         )
 
 
-@functools.lru_cache(maxsize=2048)
+@functools.lru_cache(maxsize=_MOST_KEPT)
 def _prepare(spelling: str, *arguments: Any) -> _Prepared:
     """`spelling` tells apart parameters that compare equal, as 0.0 and -0.0 do."""
     return _Prepared(*arguments)
 
 
+@functools.lru_cache(maxsize=_MOST_KEPT)
+def plan_for(
+    spelling: str,
+    op: Op,
+    specs: Sequence[TensorSpec],
+    wanted: Wanted,
+    training: bool,
+    backend: Backend,
+    precision: Precision,
+) -> Plan:
+    """The same with gradients."""
+    graph, options = one_node_graph(op, specs), one_call_options(precision)
+    return OperatorPlan(
+        Recipe(op.name, graph, op.input_names(), wanted, training, backend, options)
+    )
+
+
+class Configured(NamedTuple):
+    op: Op
+    spelling: str
+    order: Sequence[str]  # of the inputs
+
+
+_PLAIN = {bool, int, float, str, type(None)}
+_configurations: dict[Hashable, Configured] = {}
+
+
+def configured(operator: type[Op], names: tuple[str, ...], attrs: Mapping[str, Any]) -> Configured:
+    """The operator with its attributes parsed. That takes longer than a small kernel runs, so it
+    is remembered if they are plain values, which their spelling tells apart."""
+    is_plain = operator.pure and all(
+        type(x) in _PLAIN or (type(x) in (tuple, list) and _PLAIN.issuperset(map(type, x)))
+        for x in attrs.values()
+    )
+    key = (operator, names, repr(attrs)) if is_plain else None
+    if found := _configurations.get(key):
+        return found
+    op, order = configure(operator, {name: name for name in names}, attrs)
+    if None in order:
+        raise MXNetError(f"the input {op.input_names()[order.index(None)]!r} is missing")
+    found = Configured(op, repr(op), [name for name in order if name])
+    if is_plain:
+        if len(_configurations) >= _MOST_KEPT:
+            _configurations.clear()
+        _configurations[key] = found
+    return found
+
+
 def invoke(
-    op: Op, inputs: Sequence[Tensor], ctx: Context, targets: Sequence[Tensor] = ()
+    op: Op,
+    inputs: Sequence[Tensor],
+    ctx: Context,
+    targets: Sequence[Tensor] = (),
+    training: bool = False,
+    spelling: str = "",
 ) -> list[Tensor]:
-    """Return the outputs. They are the `targets` where those fit; the caller copies the others."""
+    """Return the outputs. They are the `targets` where those fit; the caller copies the others.
+
+    A caller that keeps `repr(op)` can give it as `spelling`.
+    """
     specs = tuple([tensor.spec for tensor in inputs])
-    prepared = _prepare(repr(op), op, specs, backend_for(ctx), default_precision())
+    backend, precision = backend_for(ctx), default_precision()
+    prepared = _prepare(spelling or repr(op), op, specs, training, backend, precision)
     outputs = [
         targets[number]
         if number < len(targets) and prepared.can_write(targets[number], spec, inputs)
         else allocate(ctx, spec)
         for number, spec in enumerate(prepared.results)
     ]
-    bound = {"input": [*inputs, *prepared.constants], "output": outputs}
-    Call(prepared.program, prepared.runners, prepared.arena or Arena(ctx), bound).forward()
+    prepared.compiled.forward(prepared.compiled.prepare(ctx, inputs, outputs, None))
     return outputs
 
 
@@ -107,6 +158,12 @@ def copy_tensor(source: Tensor, target: Tensor) -> None:
         moved.storage.receive(moved.offset, source)
         moved.storage.version += 1
         copy_tensor(moved, target)
+
+
+def copied(tensor: Tensor, ctx: Context | None = None, spec: TensorSpec | None = None) -> Tensor:
+    result = allocate(ctx or tensor.storage.ctx, spec or tensor.spec)
+    copy_tensor(tensor, result)
+    return result
 
 
 def _is_on_gpu(tensor: Tensor) -> bool:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.base import INT64
+from minigraph.base import INT64, Array
 from minigraph.families.copy import Region
 from minigraph.graph.formula import cast_array
-from minigraph.graph.spec import Shape
+from minigraph.graph.spec import Shape, dense_strides
 
 Key = tuple[Any, ...]
 
@@ -55,3 +55,12 @@ def basic_part(shape: Shape, key: Key) -> Region | None:
         else:
             raise IndexError(f"index {item} is out of range for an axis of size {size}")
     return Region(tuple(sizes), tuple(strides), offset if all(sizes) else 0)
+
+
+def flat_positions(shape: Shape, key: Key) -> Array:
+    """Where each element that the key names lies. The cost is theirs, not the whole array's."""
+    total = np.array(np.broadcast_to(np.int64(0), shape)[key])
+    for axis, (size, stride) in enumerate(zip(shape, dense_strides(shape), strict=True)):
+        steps = np.arange(size).reshape((size,) + (1,) * (len(shape) - axis - 1)) * stride
+        total += np.broadcast_to(steps, shape)[key]
+    return total

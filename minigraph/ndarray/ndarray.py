@@ -7,19 +7,23 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from minigraph.base import Array, DType, MXNetError, as_dtype, require_type
+from minigraph.base import Array, DType, MXNetError, as_dtype, require_choice, require_type
 from minigraph.families.copy import Copy, Piece, Region, broadcast_strides
 from minigraph.frontend.arithmetic import Arithmetic
-from minigraph.frontend.functions import Api, configure, make_function
+from minigraph.frontend.functions import Api, make_function
 from minigraph.graph.attributes import make_op, parse_shape
 from minigraph.graph.formula import cast_array
 from minigraph.graph.op import Op
 from minigraph.graph.registry import lookup
 from minigraph.graph.sparse import SparseValue
-from minigraph.graph.spec import Shape, StorageType, TensorSpec, check_shape
+from minigraph.graph.spec import Shape, StorageType, TensorSpec, as_storage_type, check_shape
 from minigraph.ndarray import dlpack
-from minigraph.ndarray.imperative import copy_tensor, invoke
-from minigraph.ndarray.indexing import basic_part, plain_key
+from minigraph.ndarray.backward import backward
+from minigraph.ndarray.calls import apply_operator, run_operator, zeros
+from minigraph.ndarray.imperative import configured, copy_tensor, invoke
+from minigraph.ndarray.indexing import Key, basic_part, flat_positions, plain_key
+from minigraph.ndarray.moves import copy, note_assignment, note_write, pick, source_of_copy
+from minigraph.ndarray.tape import Leaf, Record, Source, Value, leaf_of, link_view, modes, source_of
 from minigraph.ndarray.updates import update_rows
 from minigraph.ops.reshape import resolve_shape
 from minigraph.ops.update_rule import Update
@@ -46,14 +50,11 @@ def _equality(compare: Any) -> Any:
     return method
 
 
-class NDArray(Arithmetic):
+class NDArray(Arithmetic, Value):
     """A contiguous array. Make one with `mx.nd.array`, `zeros` and the like."""
 
-    __slots__ = ("__weakref__", "_tensor")
+    __slots__ = ("__weakref__",)
     _by_storage: ClassVar[dict[str, type[NDArray]]] = {}
-
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor
 
     @property
     def shape(self) -> Shape:
@@ -133,6 +134,39 @@ class NDArray(Arithmetic):
     def wait_to_read(self) -> None:
         synchronize()
 
+    def attach_grad(self, grad_req: str = "write", stype: StorageType | None = None) -> None:
+        """Make this a variable, whose gradient `backward` writes or adds to `grad`."""
+        spec = self._tensor.spec._replace(stype=as_storage_type(stype or self.stype))
+        mark(self, wrap(zeros(self.context, spec)), grad_req)
+
+    @property
+    def grad(self) -> Any:
+        """A variable's gradient array, or None for any other array."""
+        leaf = leaf_of(self)
+        return leaf and leaf.grad
+
+    @property
+    def _fresh_grad(self) -> bool:
+        """`backward` sets this, and a trainer clears it once it has used the gradient."""
+        leaf = leaf_of(self)
+        return leaf is not None and leaf.is_fresh
+
+    @_fresh_grad.setter
+    def _fresh_grad(self, state: bool) -> None:
+        if leaf := leaf_of(self):
+            leaf.is_fresh = bool(state)
+
+    def backward(
+        self, out_grad: NDArray | None = None, retain_graph: bool = False, train_mode: bool = True
+    ) -> None:
+        """Store this array's gradient in the `grad` of each variable that it was recorded from."""
+        require_type(out_grad, NDArray | None, "out_grad", "an NDArray")
+        backward([self], [out_grad], retain_graph, train_mode)
+
+    def detach(self) -> NDArray:
+        """The same memory without a history, so that no gradient goes back through it."""
+        return wrap(self._tensor)
+
     def copy(self) -> NDArray:
         return self.copyto(self.context)
 
@@ -144,6 +178,8 @@ class NDArray(Arithmetic):
             raise TypeError(f"copyto takes an NDArray or a Context, not {type(other).__name__}")
         if other.shape != self.shape:
             raise MXNetError(f"shape {self.shape} cannot be copied to shape {other.shape}")
+        if modes.recording and other is not self:
+            note_write(other, source_of_copy(self))
         copy_tensor(self._tensor, other._tensor)
         return other
 
@@ -203,7 +239,10 @@ class NDArray(Arithmetic):
     def _view(self, shape: Shape, start: int = 0) -> NDArray:
         spec = self._tensor.spec
         part = TensorSpec(check_shape(shape), spec.dtype)
-        return NDArray(self._tensor.view(part, start * spec.dtype.itemsize))
+        result = NDArray(self._tensor.view(part, start * spec.dtype.itemsize))
+        if modes.recording:
+            link_view(result, self)
+        return result
 
     def __getitem__(self, key: Any) -> NDArray:
         """A view if the elements are contiguous, else a copy. One element has the shape (1,)."""
@@ -211,16 +250,22 @@ class NDArray(Arithmetic):
         part = basic_part(self.shape, key)
         if part and (part.is_contiguous or not all(part.shape)):
             return self._view(part.shape or (1,) * bool(self.shape), part.offset)
-        if part and self._is_on_gpu:
+        is_recorded = modes.recording and source_of(self) is not None
+        if part and (is_recorded or self._is_on_gpu):
             piece = Piece(0, part, Region.whole(part.shape))
-            return NDArray(invoke(Copy(part.shape, (piece,)), [self._tensor], self.context)[0])
+            return _as_array(apply_operator(Copy(part.shape, (piece,)), self))
+        if is_recorded and (positions := flat_positions(self.shape, key)).size:
+            return _as_array(pick(self, np.atleast_1d(positions)))
         return from_host(np.atleast_1d(self._tensor.read()[key]), self.context)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        key, tensor = plain_key(key), self._tensor
+        key = plain_key(key)
         part = basic_part(self.shape, key)
         if part and not all(part.shape):
             return
+        if modes.recording:
+            self._note_assignment(key, part, value)
+        tensor = self._tensor
         contiguous = part is not None and part.is_contiguous
         if part and contiguous and part.shape != self.shape:
             tensor = self._view(part.shape, part.offset)._tensor
@@ -234,6 +279,21 @@ class NDArray(Arithmetic):
             whole = tensor.read()
             whole[key] = _as_values(value, tensor.spec.dtype)
             tensor.write(whole)
+
+    def _note_assignment(self, key: Key, part: Region | None, value: Any) -> None:
+        is_recorded = isinstance(value, NDArray) and source_of(value) is not None
+        is_whole = part is not None and part == Region.whole(self.shape)
+        if is_whole and (not is_recorded or value.shape == self.shape):
+            note_write(self, source_of_copy(value) if is_recorded else None)
+        elif is_recorded or source_of(self):
+            positions, source = flat_positions(self.shape, key), None
+            # Each position takes one element of the value: the last, if it is named twice.
+            distinct, last = np.unique(positions.reshape(-1)[::-1], return_index=True)
+            if is_recorded and distinct.size:
+                origins = np.empty_like(positions)
+                origins[...] = np.arange(value.size).reshape(value.shape if value.size > 1 else ())
+                source = source_of_copy(pick(value, origins.reshape(-1)[::-1][last]))
+            note_assignment(self, distinct, source)
 
     @property
     def _is_on_gpu(self) -> bool:
@@ -302,8 +362,20 @@ class NDArray(Arithmetic):
 NDArray._family = NDArray._by_storage["default"] = NDArray
 
 
-def wrap(tensor: Tensor) -> NDArray:
-    return NDArray._by_storage[tensor.spec.stype](tensor)
+def wrap(tensor: Tensor, source: Source | None = None) -> NDArray:
+    return NDArray._by_storage[tensor.spec.stype](tensor, source)
+
+
+def _as_array(value: Value) -> NDArray:
+    return wrap(value._tensor, value._source)
+
+
+def mark(variable: NDArray, grad: NDArray, request: str) -> None:
+    """Start a new history for an array, with its gradient in `grad`."""
+    require_choice(request, ("write", "add", "null"), "grad_req")
+    if grad.shape != variable.shape:
+        raise MXNetError(f"a variable has shape {variable.shape}, but its gradient {grad.shape}")
+    variable._source, variable._base = (Leaf(grad, request), 0), None
 
 
 def from_host(values: Array | SparseValue, ctx: Context) -> NDArray:
@@ -332,21 +404,23 @@ def _apply(
     out: NDArray | list[NDArray] | None,
     name: str | None,
 ) -> NDArray | list[NDArray]:
-    targets = [] if out is None else list(out) if isinstance(out, list | tuple) else [out]
-    for target in targets:
-        require_type(target, NDArray, "out", "an NDArray, or a list of them")
-    contexts = [array.context for array in (*inputs.values(), *targets)]
+    targets = targets_of(out)
+    contexts = [array._tensor.storage.ctx for array in (*inputs.values(), *targets)]
     ctx = contexts[0] if contexts else as_context(attrs.get("ctx"))
     try:
-        op, ordered = configure(operator, inputs, attrs)
-        tensors = [array._tensor for array in ordered if array is not None]
-        if len(tensors) < len(ordered):
-            missing = [slot for slot, x in zip(op.input_names(), ordered, strict=True) if x is None]
-            raise MXNetError(f"the input {missing[0]!r} is missing")
+        op, spelling, order = configured(operator, tuple(inputs), attrs)
         require_one_device(ctx, contexts)
     except MXNetError as error:
         raise error.at(called) from None
-    places = [target._tensor for target in targets]
+    values: list[Value] = [inputs[slot] for slot in order]
+    if not targets:
+        return deliver(called, *run_operator(op, values, ctx, spelling), out, targets)
+    if modes.recording and any(map(source_of, values)):
+        # The gradient may need an input that the result is about to replace.
+        doomed = [target._tensor.storage for target in targets]
+        values = [copy(x) if x._tensor.storage in doomed else x for x in values]
+        return deliver(called, *run_operator(op, values, ctx, spelling), out, targets)
+    tensors, places = [x._tensor for x in values], [target._tensor for target in targets]
     if (
         isinstance(op, Update)
         and places == tensors[:1]
@@ -355,14 +429,32 @@ def _apply(
         update_rows(op, tensors)
         results = places
     else:
-        results = invoke(op, tensors, ctx, places)
+        results = invoke(op, tensors, ctx, places, modes.training, spelling)
+    return deliver(called, results, None, out, targets)
+
+
+def targets_of(out: Any) -> list[NDArray]:
+    targets = [] if out is None else list(out) if isinstance(out, list | tuple) else [out]
+    for target in targets:
+        require_type(target, NDArray, "out", "an NDArray, or a list of them")
+    return targets
+
+
+def deliver(
+    called: str, results: list[Tensor], record: Record | None, out: Any, targets: list[NDArray]
+) -> Any:
+    """A call's results as new arrays, or else in `out`."""
     if out is None:
-        return wrap(results[0]) if len(results) == 1 else [wrap(tensor) for tensor in results]
+        if len(results) == 1:
+            return wrap(results[0], record and (record, 0))
+        return [wrap(tensor, record and (record, at)) for at, tensor in enumerate(results)]
     shapes = [tensor.spec.shape for tensor in results]
     if shapes != [target.shape for target in targets]:
         given = [target.shape for target in targets]
         raise MXNetError(f"{called}: out has the shapes {given}, but the results have {shapes}")
-    for result, target in zip(results, targets, strict=True):
+    for at, (result, target) in enumerate(zip(results, targets, strict=True)):
+        if modes.recording:
+            note_write(target, source_of_copy(Value(result, record and (record, at))))
         copy_tensor(result, target._tensor)
     return out
 

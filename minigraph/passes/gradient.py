@@ -24,7 +24,10 @@ def differentiate(graph: Graph, wanted: Mapping[int, TensorSpec], head_count: in
     """Add the gradients of the inputs numbered in `wanted`, each with the spec given there.
 
     The first `head_count` outputs get a head gradient, which stays only if something reads it.
+    A graph that has its gradients already is left as it is.
     """
+    if graph.gradients:
+        return graph
     sources = {number: entry.node for number, entry in graph.inputs().items() if number in wanted}
     dependent = set(sources.values())
     for node in graph.nodes:

@@ -17,7 +17,16 @@ from minigraph.graph.spec import Slices
 from minigraph.planning.prologue import find_prologue
 
 Role = Literal[
-    "input", "head", "key", "output", "gradient", "state", "prepared", "temporary", "sparse"
+    "input",
+    "head",
+    "key",
+    "output",
+    "gradient",
+    "state",
+    "prepared",
+    "temporary",
+    "sparse",
+    "saved",
 ]
 
 
@@ -25,7 +34,8 @@ class Home(NamedTuple):
     """A tensor outside the arena.
 
     A "state" is an input that the backward pass writes. A "temporary" exists only while its part of
-    the prologue runs, since in the arena a copy of the weights would take room for good.
+    the prologue runs, since in the arena a copy of the weights would take room for good. A
+    "saved" value is one of forward's that backward reads, where the arena is not kept in between.
     """
 
     role: Role
@@ -57,7 +67,9 @@ class Schedule:
         return take.slicing if isinstance(take, TakeSlice) else None
 
 
-def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Schedule:
+def schedule(
+    graph: Graph, added_gradients: Collection[int], hoist: bool, saves_apart: bool = False
+) -> Schedule:
     homes = {
         Entry(node): Home(node.op.role, node.op.index)
         for node in graph.nodes
@@ -119,6 +131,9 @@ def schedule(graph: Graph, added_gradients: Collection[int], hoist: bool) -> Sch
     for entry in (entry for node in steps for entry in node.entries):
         if entry.spec.stype != "default" and entry not in homes:
             homes[entry] = Home("sparse", len(homes))
+    for entry in (entry.owner for node in backward if saves_apart for entry in node.inputs):
+        if entry.node in in_forward and entry not in homes:
+            homes[entry] = Home("saved", len(homes))
 
     inputs, needed = graph.inputs(), graph.needed_by([*graph.outputs, *graph.gradients.values()])
     end = len(forward) + len(updates)

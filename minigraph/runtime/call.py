@@ -40,9 +40,23 @@ class Call:
         tensors[ARENA_SLOT], self._size = arena, program.allocation.arena_size
         self._key = tensors.get(program.key_slot)
         self._written = [tensors[slot].storage for slot in program.written]
-        self._watched = [tensors[slot].storage for slot in program.watched]
+        self._watched = [tensors[slot] for slot in program.watched]
         self._versions: list[int] | None = None
         self._old_states = {x: allocate(arena.storage.ctx, tensors[x].spec) for x in program.reread}
+
+    def rebind(self, bound: Bound) -> None:
+        """Put in other tensors of the same specs. What was prepared from the old ones is stale."""
+        frame, program = self.frame, self.program
+        for role, tensors in bound.items():
+            for home, slot in program.homes(role):
+                if frame.tensors[slot] is not (tensor := tensors[home.number]):
+                    frame.fill(slot, tensor)
+        self._written = [frame.tensors[slot].storage for slot in program.written]
+        for at, slot in enumerate(program.watched):
+            old, new = self._watched[at], frame.tensors[slot]
+            if self._versions and (old.storage is not new.storage or old.offset != new.offset):
+                self._versions[at] = -1
+            self._watched[at] = new
 
     def reserve(self) -> Arena:
         """Lock the arena, at its full size. If it is busy, the call leaves for one of its own."""
@@ -104,7 +118,7 @@ class Call:
 
     def _prepare(self) -> None:
         """Run those parts of the prologue whose inputs may have changed."""
-        versions = [-1 if storage.shared else storage.version for storage in self._watched]
+        versions = [-1 if x.storage.shared else x.storage.version for x in self._watched]
         if versions != (old := self._versions) or -1 in versions:
             for run, own in self._runners.preparations:
                 if old is None or versions[own] != old[own] or -1 in versions[own]:

@@ -28,6 +28,7 @@ class Backward(NamedTuple):
     specs: tuple[tuple[int, TensorSpec], ...]
     added: frozenset[int]  # those with grad_req 'add'
     head_count: int  # later outputs are only watched
+    saves_apart: bool = False  # whether what backward reads of forward lies outside the arena
 
 
 def optimise(

@@ -84,7 +84,8 @@ class Program:
         self.backend = backend
         # In training the weights change at every step, so preparing them once saves nothing.
         hoist = not backward and options._allows("folding")
-        self.schedule: Schedule = schedule(graph, backward.added if backward else (), hoist)
+        added, saves_apart = (backward.added, backward.saves_apart) if backward else ((), False)
+        self.schedule: Schedule = schedule(graph, added, hoist, saves_apart)
         self.allocation = plan_memory(self.schedule, options.inplace, options.reuse)
         self.arena_spec = TensorSpec((self.allocation.arena_size,), UINT8)
         self.specs = {home: entry.spec for entry, home in self.schedule.homes.items()}
