@@ -89,7 +89,6 @@ def install_as_mxnet() -> None:
         __version__=MXNET_VERSION,
         __all__=sorted({*minigraph.__all__, *names.EXPORTED[""].split()}),
         stands_in=minigraph,
-        gluon=stand_in("gluon"),  # unlike our own, this exports the names that are not offered
     )
     sys.modules["mxnet"] = module
     answer_for("mxnet")

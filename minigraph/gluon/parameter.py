@@ -1,0 +1,515 @@
+"""A block's weights: their copies on each context, their gradients, and collections of them."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections import OrderedDict
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from minigraph import autograd
+from minigraph import ndarray as nd
+from minigraph import symbol as sym
+from minigraph.base import MXNetError, as_dtype, is_floating, require_choice, require_type
+from minigraph.context import Context, cpu, current_context
+from minigraph.formats.files import PathLike
+from minigraph.frontend.names import name_some
+from minigraph.graph.spec import Shape, as_storage_type, is_known, merge_shapes
+from minigraph.ndarray.ndarray import NDArray
+from minigraph.ndarray.stored import load_named, without_prefixes
+from minigraph.runtime.context import as_context
+from minigraph.symbol.symbol import Symbol
+from minigraph.train import initializer
+from minigraph.train.kvstore import _some_rows
+
+__all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict", "tensor_types"]
+
+tensor_types = (Symbol, NDArray)
+Contexts = Context | Sequence[Context] | None
+
+
+class DeferredInitializationError(MXNetError):
+    """A parameter's values were asked for before a first batch had decided its shape."""
+
+
+class _Mismatch(MXNetError, AssertionError, ValueError):
+    """MXNet raises either of the last two when parameters do not fit, and scripts catch them."""
+
+
+class Parameter:
+    """A weight, with a copy and a gradient on each of its contexts.
+
+    A 0 in `shape` is a size that the first batch decides, if `allow_deferred_init` is set.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        grad_req: str = "write",
+        shape: Any = None,
+        dtype: Any = np.float32,
+        lr_mult: float = 1.0,
+        wd_mult: float = 1.0,
+        init: Any = None,
+        allow_deferred_init: bool = False,
+        differentiable: bool = True,
+        stype: str = "default",
+        grad_stype: str = "default",
+    ) -> None:
+        self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
+        self._shape, self._dtype = _as_shape(shape), dtype
+        self._stype, self._grad_stype = as_storage_type(stype), as_storage_type(grad_stype)
+        self._allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
+        self._var: Symbol | None = None
+        self._data: list[NDArray] | None = None
+        self._grad: list[NDArray] | None = None
+        self._ctx_list: list[Context] = []
+        # All of a sparse parameter. Its copies hold only the rows that were last asked for.
+        self._whole: NDArray | None = None
+        # While it waits for its shape: the initializer, contexts, default initializer and values.
+        self._deferred_init: tuple[Any, ...] = ()
+        self._grad_req = "null"
+        self.grad_req = grad_req
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} {self.name} (shape={self.shape}, dtype={self.dtype})"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._mark()  # a copied array has forgotten where its gradient goes
+
+    @property
+    def grad_req(self) -> str:
+        return self._grad_req
+
+    @grad_req.setter
+    def grad_req(self, req: str) -> None:
+        require_choice(req, ("write", "add", "null"), "grad_req")
+        if self._differentiable and req != self._grad_req:
+            self._grad_req = req
+            self._init_grad()
+
+    @property
+    def dtype(self) -> Any:
+        return self._dtype
+
+    @dtype.setter
+    def dtype(self, dtype: Any) -> None:
+        self.cast(dtype)
+
+    @property
+    def shape(self) -> Any:
+        return self._shape
+
+    @shape.setter
+    def shape(self, new_shape: Any) -> None:
+        self._shape = self._merged(new_shape)
+
+    def initialize(
+        self,
+        init: Any = None,
+        ctx: Contexts = None,
+        default_init: Any = None,
+        force_reinit: bool = False,
+    ) -> None:
+        """Fill it by `init`, or else by its own, or else by `default_init` or uniform draws."""
+        if self._data is not None and not force_reinit:
+            warnings.warn(
+                f"Parameter {self.name!r} is already initialized, and keeps its values. "
+                "To fix: pass force_reinit=True.",
+                stacklevel=2,
+            )
+            return
+        default = initializer.create(default_init or "uniform")
+        self._data = self._grad = None
+        self._deferred_init = init or self.init or default, _as_contexts(ctx), default, None
+        if is_known(self.shape) or not self._allow_deferred_init:
+            self._finish_deferred_init()
+
+    def data(self, ctx: Context | None = None) -> NDArray:
+        """The copy on `ctx`. By default that is the only copy, or else the current context's."""
+        return self._on(self.list_data(), ctx)
+
+    def list_data(self) -> list[NDArray]:
+        if self._stype != "default":
+            raise MXNetError(f"Parameter {self.name!r} is {self._stype}", "use row_sparse_data")
+        return self._data or self._copies()
+
+    def row_sparse_data(self, row_id: NDArray) -> NDArray:
+        """The copy on `row_id`'s context, holding only those rows."""
+        return self._on(self._pull_rows(row_id, everywhere=False), None)
+
+    def list_row_sparse_data(self, row_id: NDArray) -> list[NDArray]:
+        return self._pull_rows(row_id, everywhere=True)
+
+    def grad(self, ctx: Context | None = None) -> NDArray:
+        return self._on(self.list_grad(), ctx)
+
+    def list_grad(self) -> list[NDArray]:
+        self._copies()
+        if self._grad is None:
+            raise MXNetError(f"Parameter {self.name!r} has no gradient, as its grad_req is 'null'")
+        return self._grad
+
+    def list_ctx(self) -> list[Context]:
+        if self._deferred_init:
+            return list(self._deferred_init[1])
+        self._copies()
+        return list(self._ctx_list)
+
+    def set_data(self, data: Any) -> None:
+        """Write these values into the copy on every context."""
+        self.list_ctx()
+        self.shape = data.shape
+        with autograd.pause():
+            if self._data is None:
+                self._deferred_init = *self._deferred_init[:3], nd.array(data, dtype=self.dtype)
+            else:
+                for array in self._data if self._whole is None else [self._whole]:
+                    array[:] = data
+
+    def zero_grad(self) -> None:
+        with autograd.pause():
+            for grad in self._grad or ():
+                nd.zeros(grad.shape, grad.context, grad.dtype, grad.stype, out=grad)
+
+    def reset_ctx(self, ctx: Contexts) -> None:
+        """Move it to other contexts."""
+        if self._deferred_init:
+            init, _, *rest = self._deferred_init
+            self._deferred_init = init, _as_contexts(ctx), *rest
+        else:
+            self._init_impl(self._reduce(), _as_contexts(ctx))
+
+    def cast(self, dtype: Any) -> None:
+        as_dtype(dtype)
+        self._dtype, self._var = dtype, None
+        with autograd.pause():
+            self._data = self._data and [array.astype(dtype) for array in self._data]
+            self._grad = self._grad and [array.astype(dtype) for array in self._grad]
+            self._whole = None if self._whole is None else self._whole.astype(dtype)
+        self._mark()
+
+    def var(self) -> Symbol:
+        """The variable that stands for it in a graph."""
+        if self._var is None:
+            init = self.init if isinstance(self.init, str | initializer.Initializer) else None
+            self._var = sym.var(
+                self.name,
+                None,
+                self.shape,
+                self.lr_mult,
+                self.wd_mult,
+                self.dtype,
+                init,
+                self._stype,
+            )
+        return self._var
+
+    def _merged(self, shape: Any) -> Shape | None:
+        try:
+            return merge_shapes(self._shape, _as_shape(shape))
+        except MXNetError:
+            raise _Mismatch(
+                f"Parameter {self.name!r} has shape {self._shape}, not {shape}"
+            ) from None
+
+    def _copies(self) -> list[NDArray]:
+        if self._deferred_init:
+            raise DeferredInitializationError(
+                f"Parameter {self.name!r} has no values yet, as its initialization is deferred",
+                "pass a batch through the network first, or give the layer in_units or in_channels",
+            )
+        if self._data is None:
+            raise MXNetError(
+                f"Parameter {self.name!r} has not been initialized",
+                "call the network's initialize or load_parameters",
+            )
+        return self._data
+
+    def _on(self, arrays: list[NDArray], ctx: Context | None) -> NDArray:
+        if ctx is None and len(arrays) == 1:
+            return arrays[0]
+        ctx = as_context(ctx)
+        for array, own in zip(arrays, self._ctx_list, strict=True):
+            # Pinned and shared memory count as the CPU's.
+            if own.device_id == ctx.device_id and (own.device_type == "gpu") == (
+                ctx.device_type == "gpu"
+            ):
+                return array
+        raise MXNetError(
+            f"Parameter {self.name!r} was not initialized on {ctx}, but on {self._ctx_list}",
+            "move the data with as_in_context, or the parameters with reset_ctx",
+        )
+
+    def _pull_rows(self, row_id: NDArray, everywhere: bool) -> list[NDArray]:
+        require_type(row_id, NDArray, "row_id", "an NDArray")
+        copies = self._copies()
+        if self._whole is None or self._stype != "row_sparse":
+            raise MXNetError(f"Parameter {self.name!r} is not row_sparse", "use data")
+        rows = _some_rows(self._whole, row_id)
+        with autograd.pause():
+            wanted = copies if everywhere else [self._on(copies, row_id.context)]
+            return [rows.copyto(array) for array in wanted]
+
+    def _finish_deferred_init(self) -> None:
+        if not self._deferred_init:
+            return
+        init, contexts, default, data = self._deferred_init
+        if not is_known(self.shape):
+            raise _Mismatch(
+                f"Parameter {self.name!r} cannot be initialized with the shape {self.shape}",
+                "give it all its sizes, such as a layer's in_units or in_channels",
+            )
+        if data is None:
+            data, own = nd.zeros(self.shape, cpu(), self.dtype), initializer.create(init)
+            with autograd.pause():
+                if isinstance(own, initializer.Initializer):
+                    attrs: dict[str, Any] = {"__init__": own}
+                    default(initializer.InitDesc(self.name, attrs, default), data)
+                else:
+                    own(initializer.InitDesc(self.name), data)
+        self._init_impl(data, contexts)
+
+    def _init_impl(self, data: NDArray, ctx_list: Sequence[Context]) -> None:
+        with autograd.pause():
+            data = data.astype(self.dtype or data.dtype, copy=False)
+            data = data if data.stype == self._stype else data.tostype(self._stype)
+            self._data = [data.copyto(ctx) for ctx in ctx_list]
+            self._whole = None if self._stype == "default" else data.copyto(ctx_list[0])
+        self._ctx_list, self._deferred_init = list(ctx_list), ()
+        self._init_grad()
+
+    def _init_grad(self) -> None:
+        if self._data is not None and self._grad_req == "null":
+            self._data, self._grad = [array.detach() for array in self._data], None
+        elif self._data is not None:
+            stype = self._grad_stype
+            self._grad = [nd.zeros(x.shape, x.context, x.dtype, stype) for x in self._data]
+        self._mark()
+
+    def _mark(self) -> None:
+        for array in self._data or ():
+            array._label = self.name
+        if self._data and self._grad:
+            autograd.mark_variables(self._data, self._grad, self._grad_req)
+
+    def _reduce(self) -> NDArray:
+        """A copy on the CPU. It is the mean over the contexts, whose running statistics differ."""
+        first, *others = self._copies() if self._whole is None else [self._whole]
+        if others and is_floating(np.dtype(first.dtype)):
+            total = sum((array.asnumpy() for array in others), first.asnumpy().astype(np.float64))
+            return nd.array(total / (1 + len(others)), cpu(), first.dtype)
+        with autograd.pause():
+            return first.copyto(cpu())
+
+    def _check_fit(self, data: NDArray, cast_dtype: bool) -> None:
+        self._merged(data.shape)
+        if self.dtype is not None and not cast_dtype and np.dtype(self.dtype) != data.dtype:
+            own, saved = np.dtype(self.dtype), np.dtype(data.dtype)
+            raise _Mismatch(
+                f"Parameter {self.name!r} has type {own}, not {saved}", "pass cast_dtype=True"
+            )
+
+    def _load_init(
+        self, data: NDArray, ctx: Contexts, cast_dtype: bool = False, dtype_source: str = "current"
+    ) -> None:
+        require_choice(dtype_source, ("current", "saved"), "dtype_source")
+        self._check_fit(data, cast_dtype)
+        self.shape = data.shape
+        if self.dtype is None or (dtype_source == "saved" and np.dtype(self.dtype) != data.dtype):
+            self.cast(data.dtype)
+        is_placed = self._data is not None or self._deferred_init
+        contexts = self.list_ctx() if ctx is None and is_placed else _as_contexts(ctx)
+        if self._data is not None and set(contexts) == set(self._ctx_list):
+            self.set_data(data)
+        else:
+            self._init_impl(data, contexts)
+
+
+class Constant(Parameter):
+    """A parameter that always starts from `value`, and is never trained."""
+
+    def __init__(self, name: str, value: Any) -> None:
+        self.value = value = value if isinstance(value, NDArray) else nd.array(value)
+        init = functools.partial(_fill, value)
+        super().__init__(name, "null", value.shape, value.dtype, init=init, differentiable=False)
+
+
+def _fill(value: NDArray, name: str, array: NDArray) -> None:
+    value.copyto(array)
+
+
+def _as_shape(shape: Any) -> Shape | None:
+    if shape is None:
+        return None
+    sizes = [shape] if isinstance(shape, SupportsIndex) and not np.ndim(shape) else shape
+    return tuple(0 if size == -1 else int(size) for size in sizes)
+
+
+def _as_contexts(ctx: Contexts) -> list[Context]:
+    listed = ctx if isinstance(ctx, list | tuple) else [ctx]
+    return list(dict.fromkeys(map(as_context, listed))) or [current_context()]
+
+
+class ParameterDict:
+    """Parameters by their full names. `get` takes one from `shared` before it makes a new one."""
+
+    def __init__(self, prefix: str = "", shared: ParameterDict | None = None) -> None:
+        self._prefix, self._shared = prefix, shared
+        self._params: dict[str, Parameter] = OrderedDict()
+
+    def __repr__(self) -> str:
+        lines = "\n".join(f"  {param}" for param in self.values())
+        return f"{self._prefix}{' ' * bool(self._prefix)}(\n{lines}\n)"
+
+    def __getitem__(self, key: str) -> Parameter:
+        return self._params[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._params
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._params)
+
+    def items(self) -> ItemsView[str, Parameter]:
+        return self._params.items()
+
+    def keys(self) -> KeysView[str]:
+        return self._params.keys()
+
+    def values(self) -> ValuesView[Parameter]:
+        return self._params.values()
+
+    @property
+    def prefix(self) -> str:
+        return self._prefix
+
+    def get(self, name: str, **kwargs: Any) -> Parameter:
+        """The parameter `prefix + name`. If it exists, it must agree with these settings."""
+        name = self._prefix + name
+        if (param := self._get_impl(name)) is None:
+            return self._params.setdefault(name, Parameter(name, **kwargs))
+        param.shape = kwargs.pop("shape", None)
+        for key, wanted in kwargs.items():
+            if (own := getattr(param, key, None)) is None:
+                setattr(param, key, wanted)
+            elif wanted is not None and wanted != (np.dtype(own) if key == "dtype" else own):
+                raise _Mismatch(f"Parameter {name!r} exists with the {key} {own}, not {wanted}")
+        return param
+
+    def get_constant(self, name: str, value: Any = None) -> Parameter:
+        name = self._prefix + name
+        if (param := self._get_impl(name)) is None:
+            if value is None:
+                raise KeyError(f"there is no constant {name!r}. To fix: give it a value.")
+            return self._params.setdefault(name, Constant(name, value))
+        if value is not None and not (
+            isinstance(param, Constant)
+            and np.array_equal(param.value, np.asarray(value, param.value.dtype))
+        ):
+            raise _Mismatch(f"Parameter {name!r} exists, and is not a constant with this value")
+        return param
+
+    def update(self, other: ParameterDict | Mapping[str, Parameter]) -> None:
+        own = self._params
+        if clashes := [name for name, x in other.items() if own.get(name, x) is not x]:
+            raise _Mismatch(
+                f"different parameters have the same name: {name_some(clashes)}",
+                "give their blocks different prefixes, or share them with params=",
+            )
+        own.update(other.items())
+
+    def initialize(
+        self,
+        init: Any = None,
+        ctx: Contexts = None,
+        verbose: bool = False,
+        force_reinit: bool = False,
+    ) -> None:
+        """`init` fills the parameters that have no initializer of their own."""
+        init = initializer.create(init or "uniform")
+        if verbose:
+            init.set_verbosity(True)
+        for param in self.values():
+            param.initialize(None, ctx, init, force_reinit)
+
+    def zero_grad(self) -> None:
+        for param in self.values():
+            param.zero_grad()
+
+    def reset_ctx(self, ctx: Contexts) -> None:
+        for param in self.values():
+            param.reset_ctx(ctx)
+
+    def list_ctx(self) -> list[Context]:
+        return list(dict.fromkeys(ctx for param in self.values() for ctx in param.list_ctx()))
+
+    def setattr(self, name: str, value: Any) -> None:
+        """Set an attribute of every parameter, such as grad_req or lr_mult."""
+        for param in self.values():
+            setattr(param, name, value)
+
+    def save(self, filename: PathLike, strip_prefix: str = "") -> None:
+        named = self._without(strip_prefix)
+        nd.save(filename, {name: param._reduce() for name, param in named.items()})
+
+    def load(
+        self,
+        filename: PathLike,
+        ctx: Contexts = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        restore_prefix: str = "",
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
+    ) -> None:
+        options = allow_missing, ignore_extra, restore_prefix, filename, cast_dtype, dtype_source
+        self.load_dict(load_named(filename), ctx, *options)
+
+    def load_dict(
+        self,
+        param_dict: Mapping[str, NDArray],
+        ctx: Contexts = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        restore_prefix: str = "",
+        filename: PathLike | None = None,
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
+    ) -> None:
+        """Take values by name. If any does not fit, no parameter changes."""
+        named, arrays = self._without(restore_prefix), without_prefixes(dict(param_dict))
+        source, found = filename or "param_dict", {named[x] for x in arrays if x in named}
+        missing = [name for name, param in named.items() if param not in found]
+        extra = [name for name in arrays if name not in named]
+        if missing and not allow_missing:
+            instead = f", and has {name_some(extra)} instead" * bool(extra)
+            mend = "check that it is for this network, or pass allow_missing=True"
+            raise _Mismatch(f"{source} lacks {name_some(missing)}{instead}", mend)
+        if extra and not ignore_extra:
+            raise _Mismatch(f"{source} also has {name_some(extra)}", "pass ignore_extra=True")
+        pairs = [(named[name], array) for name, array in arrays.items() if name in named]
+        for param, array in pairs:
+            try:
+                param._check_fit(array, cast_dtype)
+            except MXNetError as error:
+                raise error.at(source) from None
+        for param, array in pairs:
+            param._load_init(array, ctx, cast_dtype, dtype_source)
+
+    def _get_impl(self, name: str) -> Parameter | None:
+        if name not in self._params and self._shared is not None and name in self._shared:
+            self._params[name] = self._shared[name]
+        return self._params.get(name)
+
+    def _without(self, prefix: str) -> dict[str, Parameter]:
+        if strangers := [name for name in self if not name.startswith(prefix)]:
+            raise _Mismatch(
+                f"the prefix {prefix!r} is not on {name_some(strangers)}",
+                "make child blocks inside `with self.name_scope()`, or use save_parameters",
+            )
+        return {name.removeprefix(prefix): param for name, param in self.items()}

@@ -1,0 +1,192 @@
+"""Trainer: an optimizer's step for a set of parameters, over all contexts and ranks."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from minigraph import autograd
+from minigraph import ndarray as nd
+from minigraph.base import MXNetError, require_type
+from minigraph.context import cpu
+from minigraph.formats.files import PathLike, write_files
+from minigraph.gluon.parameter import Parameter, ParameterDict
+from minigraph.ndarray.ndarray import NDArray
+from minigraph.ndarray.updates import JointUpdate
+from minigraph.train import kvstore as kv
+from minigraph.train import optimizer as optimizers
+
+__all__ = ["Trainer"]
+
+
+class _StaleGradient(MXNetError, UserWarning):
+    """MXNet raises a UserWarning, and scripts catch that."""
+
+
+class Trainer:
+    """Applies an optimizer, given by name or ready made, to a dict or a list of parameters.
+
+    Gradients are summed over the contexts, and with the kvstore "dist_sync" over the ranks of an
+    MPI job. With `kvstore=None`, each context's copy is trained on its own.
+    """
+
+    def __init__(
+        self,
+        params: ParameterDict | Mapping[str, Parameter] | Sequence[Parameter],
+        optimizer: str | optimizers.Optimizer,
+        optimizer_params: Mapping[str, Any] | None = None,
+        kvstore: str | kv.KVStore | None = "device",
+        compression_params: Any = None,
+        update_on_kvstore: bool | None = None,
+    ) -> None:
+        if isinstance(params, ParameterDict | Mapping):
+            params = [params[name] for name in sorted(params)]
+        require_type(params, list | tuple, "params", "a dict or a list of Parameters")
+        for param in params:
+            require_type(param, Parameter, "each of params", "a Parameter")
+        self._params = list(dict.fromkeys(params))  # a shared one takes only one step
+        self._param2idx = {param.name: index for index, param in enumerate(self._params)}
+        self._contexts = self._params[0].list_ctx() if self._params else []
+        for param in self._params:
+            if param.list_ctx() != self._contexts:
+                raise MXNetError(
+                    f"{param.name!r} is on {param.list_ctx()}, "
+                    f"but {self._params[0].name!r} is on {self._contexts}",
+                    "initialize them on the same contexts, or give each group its own Trainer",
+                )
+        self._optimizer = optimizers.create(optimizer, **(optimizer_params or {}))
+        self._optimizer.param_dict = dict(enumerate(self._params))
+        self._scale, self._update_on_kvstore = self._optimizer.rescale_grad, update_on_kvstore
+        is_made = kvstore is None or isinstance(kvstore, kv.KVStore)
+        self._kvstore: Any = kvstore if is_made else kv.create(kvstore)  # type: ignore[arg-type]
+        if compression_params and self._kvstore:
+            self._kvstore.set_gradient_compression(compression_params)
+        # Where gradients are summed, the first context takes the step and the others copy it.
+        count = 1 if self._kvstore else max(len(self._contexts), 1)
+        self._updaters = [optimizers.Updater(self._optimizer) for _ in range(count)]
+        self._joint_updates = [JointUpdate() for _ in range(count)]
+        self._params_to_init = list(self._params)
+        self._fresh_somewhere: set[Parameter] = set()
+
+    @property
+    def learning_rate(self) -> float:
+        return self._optimizer.learning_rate
+
+    @property
+    def optimizer(self) -> optimizers.Optimizer:
+        return self._optimizer
+
+    def set_learning_rate(self, lr: float) -> None:
+        self._optimizer.set_learning_rate(lr)
+
+    def step(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
+        """Sum the gradients, divide them by `batch_size`, and update every parameter.
+
+        A gradient that `backward` has not written since the last step is an error. With
+        `ignore_stale_grad`, it is left out.
+        """
+        self._optimizer.rescale_grad = self._scale / batch_size
+        if not ignore_stale_grad:
+            self._refuse_stale()  # before anything has changed
+        self.allreduce_grads()
+        self._update(ignore_stale_grad)
+
+    def allreduce_grads(self) -> None:
+        """The first half of `step`. Call it to change the summed gradients before `update`."""
+        with autograd.pause():
+            self._init_params()
+            self._allreduce_grads()
+
+    def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
+        """The second half of `step`."""
+        self._optimizer.rescale_grad = self._scale / batch_size
+        self._update(ignore_stale_grad)
+
+    def save_states(self, fname: PathLike) -> None:
+        """Save the optimizer's states, counts and settings, but not its scheduler."""
+        with warnings.catch_warnings():  # a script makes its scheduler again with its Trainer
+            warnings.filterwarnings("ignore", "the scheduler is not saved")
+            write_files({fname: [self._updaters[0].get_states(dump_optimizer=True)]})
+
+    def load_states(self, fname: PathLike) -> None:
+        for updater in self._updaters:
+            updater._load_states(fname)
+
+    @property
+    def _has_replicas(self) -> bool:
+        return bool(self._kvstore) and len(self._contexts) * self._kvstore.num_workers > 1
+
+    def _trained(self) -> list[tuple[int, Parameter]]:
+        return [(n, x) for n, x in enumerate(self._params) if x._grad_req != "null" and x._data]
+
+    def _refuse_stale(self) -> None:
+        for param in self._params:
+            for array in param._copies() if param._grad_req != "null" else ():
+                if not array._fresh_grad:
+                    raise _StaleGradient(
+                        f"backward has not written the gradient of {param.name!r} on "
+                        f"{array.context} since the last step",
+                        "check that the loss depends on it, or pass ignore_stale_grad=True",
+                    )
+
+    def _init_params(self) -> None:
+        """Start all replicas from the first one's values, as soon as a parameter has any."""
+        if self._has_replicas and (ready := [x for x in self._params_to_init if x._data]):
+            self._params_to_init = [x for x in self._params_to_init if not x._data]
+            self._kvstore._broadcast([_weights(param)[0] for param in ready])
+            for param in ready:
+                _spread(_weights(param))
+
+    def _allreduce_grads(self) -> None:
+        if not self._has_replicas or not (params := [param for _, param in self._trained()]):
+            return
+        fresh = nd.array([any(x._fresh_grad for x in p._copies()) for p in params], cpu())
+        self._kvstore._sum([fresh], "counting fresh gradients")
+        self._fresh_somewhere = {p for p, n in zip(params, fresh.asnumpy(), strict=True) if n}
+        for param in params:
+            grads = param.list_grad()
+            for array, grad in zip(param._copies(), grads, strict=True):
+                if param in self._fresh_somewhere and not array._fresh_grad:
+                    nd.zeros(grad.shape, grad.context, grad.dtype, grad.stype, out=grad)
+            if len(grads) > 1:
+                kv._total(grads, grads[0].context).copyto(grads[0])
+        self._kvstore._sum([param.list_grad()[0] for param in params])
+        for param in params:
+            _spread(param.list_grad())
+
+    def _update(self, ignore_stale_grad: bool = False) -> None:
+        if not ignore_stale_grad:
+            self._refuse_stale()
+        optimizer, trained = self._optimizer, self._trained()
+        counts = optimizer._index_update_count
+        with autograd.pause():
+            for number, updater in enumerate(self._updaters):
+                own = slice(None) if self._kvstore else slice(number, number + 1)
+                updates = [
+                    (index, param.list_grad()[number], _weights(param)[number])
+                    for index, param in trained
+                    if param in self._fresh_somewhere
+                    or any(array._fresh_grad for array in param._copies()[own])
+                ]
+                optimizer._index_update_count = dict(counts)  # a step counts once for all contexts
+                updater._update_all(self._joint_updates[number], updates)
+            if self._has_replicas:
+                if optimizer._is_random:
+                    self._kvstore._broadcast([weight for _, _, weight in updates])
+                for index, grad, weight in updates:
+                    for other in _weights(self._params[index])[1:]:
+                        optimizer._copy_changes(index, grad, weight, other)
+        self._fresh_somewhere = set()
+        for _, param in trained:
+            for array in param._copies():
+                array._fresh_grad = False
+
+
+def _weights(param: Parameter) -> list[NDArray]:
+    return param._copies() if param._whole is None else [param._whole]
+
+
+def _spread(arrays: Sequence[NDArray]) -> None:
+    for other in arrays[1:]:
+        arrays[0].copyto(other)
