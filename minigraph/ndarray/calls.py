@@ -141,7 +141,7 @@ class Called(Record):
         plan = self.plan
         if plan.failure:
             mend = "to keep a value out of the gradient, call detach on it, or use autograd.pause"
-            raise MXNetError(f"{plan.failure.partition('. To fix')[0]}", mend)
+            raise MXNetError(plan.failure, mend)
         if modes.recording:
             return self._recorded_backward(heads, places)
         shares = {n: heads[at] for n, at in plan.passed.items() if at in heads and n in places}
@@ -161,8 +161,8 @@ class Called(Record):
             frame.fill(slot, self._head(heads, position)._tensor)
         for slot, spec in compiled.backward_own:
             frame.fill(slot, allocate(ctx, spec))
-        for (slot, number), spec in zip(compiled.gradients, compiled.gradient_specs, strict=True):
-            place = places.get(number)
+        for slot, number in compiled.gradients:
+            place, spec = places.get(number), self.plan.gradient_specs[number]
             frame.fill(slot, place if place and place.spec == spec else allocate(ctx, spec))
             if number in places:
                 shares[number] = Value(frame.tensors[slot])

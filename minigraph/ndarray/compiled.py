@@ -71,7 +71,6 @@ class Compiled:
 
         self.inputs, self.outputs = numbered("input"), numbered("output")
         self.heads, self.gradients = numbered("head"), numbered("gradient")
-        self.gradient_specs = [program.specs[home] for home, _ in program.homes("gradient")]
         self.states = numbered("state")
         own = [*program.homes("key"), *program.homes("saved"), *program.homes("sparse")]
         self._forward_own = [(slot, program.specs[x]) for x, slot in own if slot not in made]
@@ -161,7 +160,8 @@ class Plan:
     def __init__(self, recipe: Recipe, idle_arenas: list[Tensor] | None) -> None:
         self.recipe, self.idle_arenas = recipe, idle_arenas
         self.results = [entry.spec for entry in recipe.graph.outputs]
-        self.failure: str | None = None  # why it has no gradient; only backward may complain
+        self.gradient_specs = dict(recipe.wanted)
+        self.failure: str | None = None  # why it has no gradient, which matters only to backward
         self.passed: dict[int, int] = {}  # the inputs whose gradient is just an output's
         # The tensors from which the gradient can be worked out as a call of its own.
         self.needs = [Home("input", number) for number in range(len(recipe.input_names))]
@@ -172,7 +172,7 @@ class Plan:
         try:
             self.compiled = self._compile(recipe.wanted)
         except MXNetError as error:
-            self.compiled, self.failure = self._compile(()), str(error)
+            self.compiled, self.failure = self._compile(()), str(error).split(". To fix")[0]
         steps = self.compiled.program.schedule
         self.is_loss = any(node.op.is_loss for node in self._expanded.nodes)
         self.has_backward = bool(steps.backward)
@@ -206,10 +206,10 @@ class Plan:
             names = [old.input_names[x.number] if x.role == "input" else x.role for x in homes]
             name = f"{old.name}'s gradient"
             recipe = old._replace(name=name, graph=graph, input_names=names, wanted=wanted)
-            is_whole = self.idle_arenas is not None
-            self._gradient_plans[numbers, wanted] = (
-                Plan(recipe, self.idle_arenas) if is_whole else OperatorPlan(recipe)
-            )
+            plan = OperatorPlan(recipe) if type(self) is OperatorPlan else Plan(recipe, [])
+            if plan.failure:
+                plan.failure = f"create_graph cannot go through {plan.failure} of a higher order"
+            self._gradient_plans[numbers, wanted] = plan
         return self._gradient_plans[numbers, wanted]
 
     def _compile(self, wanted: Wanted) -> Compiled:

@@ -138,7 +138,7 @@ def _of_reduce(op: Reduce, inputs: Entries, outputs: Entries, heads: Entries) ->
         ties = spread(apply(Reduce("sum", op.span), hits))
         return [elementwise(lambda hit, grad, ties: hit * grad / ties, hits, head, ties)]
     if op.kind == "prod":
-        raise MXNetError("its product has no second derivative")
+        raise MXNetError("it has no gradient")
     if op.kind == "sum_of_squares":
         return [elementwise(lambda x, grad: 2 * x * grad, data, head)]
     return [elementwise(lambda x, grad: grad, data, head)]
