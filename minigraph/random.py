@@ -4,11 +4,39 @@ from __future__ import annotations
 
 import operator
 
-from minigraph.ndarray.random import normal, randint, randn, uniform
+from minigraph.frontend.functions import lookups
+from minigraph.ndarray.ndarray import API
+from minigraph.ndarray.random import (
+    exponential,
+    gamma,
+    generalized_negative_binomial,
+    multinomial,
+    negative_binomial,
+    normal,
+    poisson,
+    randint,
+    randn,
+    shuffle,
+    uniform,
+)
 from minigraph.runtime import keys
 from minigraph.runtime.context import Context
 
-__all__ = ["normal", "randint", "randn", "seed", "uniform"]
+__all__ = [
+    "exponential",
+    "gamma",
+    "generalized_negative_binomial",
+    "multinomial",
+    "negative_binomial",
+    "normal",
+    "poisson",
+    "randint",
+    "randn",
+    "seed",
+    "shuffle",
+    "uniform",
+]
+__getattr__, __dir__ = lookups(API, __name__, "_random_", __all__)  # for the `_like` forms
 
 
 def seed(seed_state: int, ctx: Context | str = "all") -> None:

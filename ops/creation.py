@@ -1,4 +1,4 @@
-"""Operators with no inputs: constants, ranges and random draws."""
+"""Operators with no inputs: constants and ranges."""
 
 from __future__ import annotations
 
@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from minigraph.base import FLOAT32, FLOAT64, INT32, INT64, DType, fits_int64, is_floating
+from minigraph.base import FLOAT32, FLOAT64, INT64, DType, fits_int64, is_floating
 from minigraph.families.map import cast, elementwise, full
 from minigraph.graph import expr
 from minigraph.graph.attributes import as_partial_shape, require
-from minigraph.graph.expr import Expr
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Op, Shapes, Types
 from minigraph.graph.registry import register
-from minigraph.graph.spec import Shape
+from minigraph.graph.spec import Shape, with_size
 
 
 @dataclass(frozen=True)
@@ -115,90 +114,61 @@ class Arange(Source):
         return [cast(values, dtype)]
 
 
-def _fine_uniform(mode: Mode, shape: Shape) -> Entry:
-    """48 random bits, as a float64 in [0, 1)."""
-    draws = [mode.uniform(shape, FLOAT64) for _ in range(2)]
-    return elementwise(lambda high, low: high + low * 2.0**-24, *draws)
-
-
-@register("_random_uniform", "random_uniform", "uniform")
+@register("_linspace")
 @dataclass(frozen=True)
-class Uniform(Source):
-    """Draws from [low, high), anew at each forward pass."""
+class Linspace(Source):
+    """`num` evenly spaced values from `start` to `stop`, which `endpoint` includes."""
 
-    low: float = 0.0
-    high: float = 1.0
-    shape: tuple[int, ...] | None = None
-    ctx: str = ""
-    dtype: DType | None = None
-
-    def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
-        shape, dtype, _ = mode.results[0]
-
-        def spread(draw: Expr) -> Expr:
-            value = expr.rounded(self.low + draw * (self.high - self.low))
-            return expr.where(
-                value == expr.rounded(self.high), self.low, value
-            )  # rounded up to the end
-
-        return [elementwise(spread, _fine_uniform(mode, shape), dtype=dtype)]
-
-
-@register("_random_normal", "random_normal", "normal")
-@dataclass(frozen=True)
-class Normal(Source):
-    """Normal draws with the mean `loc` and the standard deviation `scale`."""
-
-    loc: float = 0.0
-    scale: float = 1.0
-    shape: tuple[int, ...] | None = None
+    start: float
+    stop: float
+    num: int
+    endpoint: bool = True
     ctx: str = ""
     dtype: DType | None = None
 
     def __post_init__(self) -> None:
-        require(self.scale >= 0, f"scale is a standard deviation, and cannot be {self.scale}")
+        require(self.num > 0, "num must be positive")
+
+    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
+        return [], [(self.num,)]
 
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
-        shape, dtype, _ = mode.results[0]
-
-        def box_muller(first: Expr, second: Expr) -> Expr:
-            radius = expr.sqrt(-2 * expr.log1p(-first))
-            return self.loc + self.scale * radius * expr.cos(2 * math.pi * second)
-
-        return [
-            elementwise(
-                box_muller, _fine_uniform(mode, shape), mode.uniform(shape, FLOAT64), dtype=dtype
-            )
-        ]
+        (shape, dtype, _), steps = mode.results[0], float(max(self.num - self.endpoint, 1))
+        step, at = (self.stop - self.start) / steps, expr.index()
+        values = elementwise(
+            lambda: expr.where(at == steps, self.stop, self.start + at * step),
+            dtype=FLOAT64,
+            shape=shape,
+        )
+        return [cast(values, dtype)]
 
 
-@register("_random_randint", "random_randint")
+def numbers_along(shape: Shape, axis: int) -> Entry:
+    """0, 1, 2 and so on along one axis, as int64 that broadcasts to `shape`."""
+    along = with_size((1,) * len(shape), axis, shape[axis])
+    return elementwise(expr.index, dtype=INT64, shape=along)
+
+
+@register("_eye")
 @dataclass(frozen=True)
-class RandInt(Source):
-    """Whole numbers drawn from [low, high)."""
+class Eye(Source):
+    """N rows and M columns, by default N, with ones on the diagonal k above the main one."""
 
-    usual_type: ClassVar[DType] = INT32
-
-    low: int
-    high: int
-    shape: tuple[int, ...] | None = None
+    N: int
+    M: int = 0
+    k: int = 0
     ctx: str = ""
     dtype: DType | None = None
 
     def __post_init__(self) -> None:
-        require(
-            -(2**48) <= self.low < self.high <= 2**48,
-            "low must be under high, and both within 2^48 of 0",
-        )
+        require(self.N > 0 and self.M >= 0, "N must be positive, and M cannot be negative")
+
+    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
+        return [], [(self.N, self.M or self.N)]
 
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
-        (shape, dtype, _), low, count = (
-            mode.results[0],
-            float(self.low),
-            float(self.high - self.low),
-        )
+        shape, dtype, _ = mode.results[0]
+        places = numbers_along(shape, 0), numbers_along(shape, 1)
         return [
-            elementwise(
-                lambda draw: low + expr.floor(draw * count), _fine_uniform(mode, shape), dtype=dtype
-            )
+            elementwise(lambda row, column: column - row == float(self.k), *places, dtype=dtype)
         ]

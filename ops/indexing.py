@@ -20,6 +20,7 @@ from minigraph.graph.node import Entry
 from minigraph.graph.op import Dispatch, Mode, Op, Shapes, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import PartialShape, Shape, StorageType, normalise_axis, with_size
+from minigraph.ops.creation import numbers_along
 from minigraph.ops.rules import ShapedByInput, call, typed_like_first
 
 
@@ -151,10 +152,7 @@ class Pick(Op):
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
         shape, axis = self._rows(inputs[0].shape)
         index = reshape(_positions(inputs[1], shape[axis], self.mode), with_size(shape, axis, 1))
-        place = elementwise(
-            expr.index, dtype=INT64, shape=with_size((1,) * len(shape), axis, shape[axis])
-        )
-        chosen = elementwise(lambda a, b: a == b, index, place, dtype=UINT8)
+        chosen = elementwise(lambda a, b: a == b, index, numbers_along(shape, axis), dtype=UINT8)
         data = reshape(inputs[0], shape)
         picked = call("where", chosen, data, full(shape, data.dtype, 0))
         return [reshape(call("sum", picked, axis=axis), mode.results[0].shape)]

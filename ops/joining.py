@@ -137,6 +137,49 @@ class SliceChannel(Op):
         return [reshape(part, mode.results[0].shape) for part in parts]
 
 
+@register("_split_v2")
+@dataclass(frozen=True)
+class SplitAt(Op):
+    """Cut one axis into so many `sections`, or else into parts that start at `indices`.
+
+    `squeeze_axis` removes the axis, if each part has size 1.
+    """
+
+    indices: tuple[int, ...]
+    axis: int = 1
+    squeeze_axis: bool = False
+    sections: int = 0
+
+    def __post_init__(self) -> None:
+        count = self.sections or len(self.indices)
+        require(0 < count <= _MAX_OUTPUTS, f"there must be from 1 to {_MAX_OUTPUTS} parts")
+
+    def output_names(self) -> Sequence[str]:
+        return numbered_names("output", self.sections or len(self.indices))
+
+    def _spans(self, size: int) -> list[slice]:
+        """The first sections are one longer than the rest, if they cannot all be equal."""
+        length, longer = divmod(size, self.sections or 1)
+        starts = [n * length + min(n, longer) for n in range(self.sections)] or self.indices
+        return [slice(*pair) for pair in itertools.pairwise([*starts, size])]
+
+    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
+        if (data := inputs[0]) is None:
+            return [], []
+        size = data[normalise_axis(self.axis, len(data))]
+        sizes = [len(range(size)[span]) for span in self._spans(size)]
+        require(all(sizes) or not size, f"a part of axis {self.axis} of {data} would be empty")
+        if self.squeeze_axis:
+            require(max(sizes) <= 1, f"parts of {max(sizes)} cannot be squeezed")
+            return [], [_removed(data, self.axis) or (1,)] * len(sizes)
+        return [], [with_size(data, self.axis, each) for each in sizes]
+
+    def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
+        (data,), axis = inputs, self.axis % len(inputs[0].shape)
+        pairs = zip(self._spans(data.shape[axis]), mode.results, strict=True)
+        return [reshape(part_of(data, axis, span), spec.shape) for span, spec in pairs]
+
+
 @register("Pad", "pad")
 @dataclass(frozen=True)
 class Pad(ShapedByInput):

@@ -10,6 +10,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from minigraph.base import FLOAT32, Array, DType, MXNetError
+from minigraph.families.elementwise import differentiable_cast
 from minigraph.families.map import elementwise, full
 from minigraph.families.reduce import reduce
 from minigraph.graph import expr
@@ -18,10 +19,11 @@ from minigraph.graph.build import apply, reshape
 from minigraph.graph.expr import Expr, where
 from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
-from minigraph.graph.op import Primitive, Shapes, Types
+from minigraph.graph.op import Mode, Primitive, Shapes, Types
 from minigraph.graph.registry import register
 from minigraph.graph.spec import Shape, TensorSpec, is_known, merge_shapes
-from minigraph.ops.rules import FloatOp
+from minigraph.ops.coordinates import offsets
+from minigraph.ops.rules import FloatOp, call, widened
 from minigraph.ops.softmax import Softmax
 
 Normalization = Literal["null", "batch", "valid"]
@@ -42,6 +44,15 @@ def share_among(scale: float, counted: Entry) -> Entry:
     """`scale` over the sum of `counted`, or over 1 if that is 0, as a tensor with no axes."""
     total = reshape(reduce("sum", counted, range(len(counted.shape))), ())
     return elementwise(lambda count: scale / expr.maximum(count, 1), total)
+
+
+def _require_classes(label: Array, classes: int, other_mend: str = "") -> None:
+    numbers = np.trunc(label)
+    if (wrong := label[~((numbers >= 0) & (numbers < classes))]).size:
+        raise MXNetError(
+            f"label {wrong[0]:g} is outside the classes, which are 0 to {classes - 1}",
+            f"number the classes from 0{other_mend}",
+        )
 
 
 @register("SoftmaxOutput", "Softmax")
@@ -116,15 +127,10 @@ class SoftmaxOutput(LabelledLoss):
         return [reshape(share, data.shape), None]
 
     def check_label(self, label: Array, inputs: Sequence[TensorSpec]) -> None:
-        classes, numbers = self._around_classes(inputs[0].shape)[1], np.trunc(label)
-        legal = ((numbers >= 0) & (numbers < classes)) | (
-            self.use_ignore & (numbers == self.ignore_label)
-        )
-        if inputs[1].shape != inputs[0].shape and not legal.all():
-            raise MXNetError(
-                f"label {label[~legal][0]:g} is outside the classes, which are 0 to {classes - 1}",
-                "number the classes from 0, or set use_ignore and ignore_label",
-            )
+        if inputs[1].shape != inputs[0].shape:
+            counted = label[np.trunc(label) != self.ignore_label] if self.use_ignore else label
+            classes = self._around_classes(inputs[0].shape)[1]
+            _require_classes(counted, classes, ", or set use_ignore and ignore_label")
 
     def _around_classes(self, shape: Shape) -> Shape:
         """The data as (rows, classes, places)."""
@@ -148,6 +154,60 @@ class SoftmaxOutput(LabelledLoss):
         rows, _, places = label.shape
         count = places * (rows if self.normalization == "batch" else 1)
         return full((), dtype, self.grad_scale / count)
+
+
+@register("SVMOutput")
+@dataclass(frozen=True)
+class SVMOutput(LabelledLoss):
+    """The data itself, with the gradient of each class's squared hinge loss against the rest.
+
+    The classes lie along the last axis. With `use_linear`, the hinge loss is not squared.
+    """
+
+    margin: float = 1.0
+    regularization_coefficient: float = 1.0
+    use_linear: bool = False
+
+    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
+        return SoftmaxOutput(preserve_shape=True).infer_shape([inputs[0], None], outputs)
+
+    def check_label(self, label: Array, inputs: Sequence[TensorSpec]) -> None:
+        _require_classes(label, inputs[0].shape[-1])
+
+    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+        return inputs[:1]
+
+    def gradient(
+        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
+    ) -> Sequence[Entry | None]:
+        def slope(score: Expr, label: Expr, number: Expr) -> Expr:
+            side = where(expr.trunc(label) == number, 1, -1)
+            shortfall = expr.maximum(self.margin - side * score, 0)
+            push = expr.sign(shortfall) if self.use_linear else 2 * shortfall
+            return -self.regularization_coefficient * side * push
+
+        (scores,), label = outputs, inputs[1]
+        number = elementwise(expr.index, dtype=FLOAT32, shape=scores.shape[-1:])
+        return [elementwise(slope, scores, reshape(label, (*label.shape, 1)), number), None]
+
+
+@register("softmax_cross_entropy")
+class SoftmaxCrossEntropy(LabelledLoss):
+    """The sum over a matrix's rows of -log(softmax(row)[label]), as a vector of length 1."""
+
+    is_loss = False
+    flops = Softmax.flops
+
+    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
+        data = inputs[0]
+        require(data is None or len(data) == 2, f"data {data} must have two axes")
+        return [None, data and data[:1]], [(1,)]
+
+    def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
+        data, label = inputs
+        classes = offsets(label, data.shape[1:], from_end=False)
+        logs = call("pick", call("log_softmax", widened(data)), classes)
+        return [differentiable_cast(call("sum", call("negative", logs)), data.dtype)]
 
 
 @register("LinearRegressionOutput")

@@ -23,6 +23,7 @@ from minigraph.graph.registry import register
 from minigraph.graph.spec import (
     Shape,
     TensorSpec,
+    is_known,
     merge_shapes,
     normalise_axis,
     with_size,
@@ -133,6 +134,15 @@ class SyncBatchNorm(BatchNorm):
     key: str = ""
 
 
+@register("_contrib_BatchNormWithReLU")
+class BatchNormWithReLU(BatchNorm):
+    """BatchNorm, and then ReLU."""
+
+    def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
+        result, *others = super().expand(inputs, mode) or ()
+        return [call("relu", result), *others]
+
+
 @register("LayerNorm")
 @dataclass(frozen=True)
 class LayerNorm(Normalizing):
@@ -169,6 +179,49 @@ class InstanceNorm(Normalizing):
         require(axes, f"data {data.shape} needs at least three axes")
         moments = apply_all(Moments(axes, self.eps), [data])[:2]
         return [apply(Normalize(self.eps, axes), data, *self.aligned(inputs), *moments)]
+
+
+@register("GroupNorm")
+@dataclass(frozen=True)
+class GroupNorm(Normalizing):
+    """Standardise each group of channels of each sample.
+
+    gamma and beta have one value for each group, or else, as in MXNet 2, one for each channel.
+    """
+
+    num_groups: int = 1
+    eps: float = 1e-5
+    output_mean_var: bool = False
+
+    def __post_init__(self) -> None:
+        require(self.num_groups > 0, "num_groups must be positive")
+
+    def output_names(self) -> Sequence[str]:
+        return ("output", "mean", "std") if self.output_mean_var else ("output",)
+
+    def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
+        shape, groups = merge_shapes(inputs[0], outputs[0]), self.num_groups
+        if shape is None:
+            return [], []
+        require(
+            len(shape) > 1 and shape[1] % groups == 0,
+            f"the channels of data {shape} do not make {groups} groups",
+        )
+        given = merge_shapes(*inputs[1:])
+        by_channel = given is not None and is_known(given) and (not shape[1] or given == shape[1:2])
+        learned = given if by_channel else (groups,)
+        return [shape, learned, learned], [shape, *[(shape[0], groups)] * (len(outputs) - 1)]
+
+    def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
+        (batch, channels, *places), groups = inputs[0].shape, self.num_groups
+        data = reshape(inputs[0], (batch, groups, channels // groups, math.prod(places)))
+        learned = [reshape(x, (1, groups, x.spec.size // groups, 1)) for x in inputs[1:]]
+        moments = apply_all(Moments((2, 3), self.eps), [data])[:2]
+        results = [apply(Normalize(self.eps, (2, 3)), data, *learned, *moments), *moments]
+        return [
+            reshape(differentiable_cast(each, spec.dtype), spec.shape)
+            for each, spec in zip(results, mode.results, strict=False)
+        ]
 
 
 @dataclass(frozen=True)

@@ -229,6 +229,17 @@ class ArgMin(ArgMax):
     kind: ClassVar[Reduction] = "argmin"
 
 
+@register("argmax_channel")
+class ArgMaxChannel(ShapedByInput):
+    """argmax along axis 1."""
+
+    def output_shape(self, shape: Shape) -> PartialShape:
+        return ArgMax(1).output_shape(shape)
+
+    def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
+        return [apply(ArgMax(1), *inputs)]
+
+
 @register("norm")
 @dataclass(frozen=True)
 class Norm(ShapedByInput):

@@ -11,7 +11,7 @@ from minigraph.graph import expr
 from minigraph.graph.expr import Expr, Operand
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode
-from minigraph.ops.creation import Normal
+from minigraph.ops.distributions import Normal
 from minigraph.ops.update_rule import Update, mixed
 from minigraph.ops.updates import SgdUpdate
 
@@ -41,7 +41,7 @@ class LangevinUpdate(Update):
             slope = self.clipped(grad * self.rescale_grad) + self.wd * weight
             return weight - rate / 2 * slope + expr.sqrt(rate) * noise
 
-        return [elementwise(moved, *inputs, *Normal().expand((), mode) or ())]
+        return [elementwise(moved, *inputs, Normal.draw(mode, *mode.results[0][:2], (0.0, 1.0)))]
 
 
 @dataclass(frozen=True, kw_only=True)

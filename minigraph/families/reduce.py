@@ -10,8 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from minigraph.base import FLOAT64, INT64, Array, DType, accumulator_type
-from minigraph.families.map import cast
+from minigraph.base import FLOAT64, INT64, Array, DType, accumulator_type, is_floating
+from minigraph.families.map import cast, full
+from minigraph.graph.attributes import require
 from minigraph.graph.build import apply, reshape
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Output, Primitive
@@ -63,6 +64,8 @@ def reduce(kind: Reduction, entry: Entry, axes: Collection[int], any_order: bool
 
     A position (argmax, argmin) counts through all the axes, which must be adjacent.
     """
+    if not entry.spec.size:
+        return _reduce_nothing(kind, entry, axes)
     entry = cast(entry, accumulator_type(entry.dtype))
     shape = list(entry.shape)
     runs = [
@@ -78,6 +81,16 @@ def reduce(kind: Reduction, entry: Entry, axes: Collection[int], any_order: bool
     if kind in WIDE_SUMS:  # each sum has one term
         entry = apply(Reduce(kind, 1), reshape(entry, (1, 1, entry.spec.size)))
     return reshape(entry, tuple(shape))
+
+
+def _reduce_nothing(kind: Reduction, entry: Entry, axes: Collection[int]) -> Entry:
+    """The value that would leave any other as it is."""
+    require(kind not in ("argmax", "argmin"), f"there is no {kind} of no elements")
+    limits = None if is_floating(entry.dtype) else np.iinfo(entry.dtype)
+    low, high = (limits.min, limits.max) if limits else (-math.inf, math.inf)
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(entry.shape))
+    dtype = FLOAT64 if kind in WIDE_SUMS else accumulator_type(entry.dtype)
+    return full(shape, dtype, {"prod": 1, "max": low, "min": high}.get(kind, 0))
 
 
 def _reduce_middle(kind: Reduction, entry: Entry, any_order: bool) -> Entry:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+import numbers
 import operator
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
-from minigraph.base import numeric_types
+from minigraph.base import numeric_types, require_type
 from minigraph.graph.registry import OPERATORS
+from minigraph.graph.spec import normalise_axis
 
 
 class Binary(NamedTuple):
@@ -108,6 +110,24 @@ class Arithmetic:
         """Itself, since there is no other kind."""
         return self
 
+    def split_v2(self, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Any:
+        """Cut an axis into so many equal parts, or before each of a tuple of indices."""
+        shape = getattr(self, "shape", None)  # which a symbol lacks
+        size = shape[normalise_axis(axis, len(shape))] if shape else 0
+        if isinstance(indices_or_sections, tuple | list):
+            starts = [0, *indices_or_sections]
+            spans = [*map(slice, starts, [*starts[1:], size])]
+            if shape and not squeeze_axis and not all(range(size)[span] for span in spans):
+                # An operator cannot give an empty part of an axis that has a size.
+                before = (slice(None),) * (axis % len(shape))
+                return [self.__getitem__((*before, span)).copy() for span in spans]
+            return self._call("_split_v2", self, starts, axis, squeeze_axis)
+        if not isinstance(count := indices_or_sections, numbers.Integral) or int(count) < 1:
+            raise ValueError(f"split_v2 needs a positive count or a tuple, not {count!r}")
+        if size % int(count):
+            raise ValueError(f"axis {axis} of {shape} does not cut into {count} equal parts")
+        return self._call("_split_v2", self, (), axis, squeeze_axis, count)
+
     def __neg__(self) -> Any:
         return self * -1.0
 
@@ -135,3 +155,9 @@ def binary_function(family: type[Arithmetic], name: str) -> Callable[..., Any]:
     chosen.__name__ = chosen.__qualname__ = name
     chosen.__doc__ = f"Elementwise {name}. Either operand may be a number."
     return chosen
+
+
+def split_v2(ary: Any, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Any:
+    """Cut an axis into so many equal parts, or before each of a tuple of indices."""
+    require_type(ary, Arithmetic, "ary", "an NDArray or a Symbol")
+    return ary.split_v2(indices_or_sections, axis, squeeze_axis)

@@ -31,6 +31,21 @@ def _from_math(function: Callable[[float], float]) -> Callable[[Array], Array]:
     return lambda x: np.asarray(each(x), x.dtype)
 
 
+def _gamma(x: float) -> float:
+    """Python raises errors where C gives these values."""
+    try:
+        return math.gamma(x)
+    except (OverflowError, ValueError):
+        return math.copysign(math.inf, x) if x > -1 else math.nan
+
+
+def _log_gamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (OverflowError, ValueError):
+        return math.inf
+
+
 def _uniform(key: Array, stream: Array, index: Array) -> Array:
     """The counter-based generator of `scalar.h`: 24 bits of a SplitMix64 sequence."""
 
@@ -60,7 +75,7 @@ def _power(a: Array, b: Array) -> Array:
 # depends on its position. Their last bits may differ between back ends.
 FROM_LIBM = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"),
-    *("log2", "log10", "pow", "fmod", "hypot"),
+    *("log2", "log10", "pow", "fmod", "hypot", "erfc", "tgamma", "lgamma"),
 )
 # What each instruction means. Renderers give the same names a meaning in C.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -72,13 +87,16 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
             *("exp", "expm1", "log", "log1p", "tanh", "sqrt", "cbrt", "floor", "trunc"),
         )
     },
-    **{name: getattr(np, name) for name in FROM_LIBM},
+    **{name: getattr(np, name) for name in FROM_LIBM if hasattr(np, name)},
     "and": np.logical_and,
     "or": np.logical_or,
     "not": np.logical_not,
     # numpy.power takes a square root for an exponent of 0.5, which differs at -inf and -0.
     "pow": lambda base, exponent: np.float_power(base, exponent).astype(base.dtype),
     "erf": _from_math(math.erf),
+    "erfc": _from_math(math.erfc),
+    "tgamma": _from_math(_gamma),
+    "lgamma": _from_math(_log_gamma),
     "decay": lambda x: np.exp(-x),
     "softplus": lambda x: np.logaddexp(x, 0),
     "normal_cdf": _from_math(lambda x: math.erfc(-x * math.sqrt(0.5)) / 2),

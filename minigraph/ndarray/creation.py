@@ -132,6 +132,29 @@ def arange(
     return array(values.repeat(repeat), ctx, dtype)
 
 
+def linspace(
+    start: float,
+    stop: float,
+    num: int,
+    endpoint: bool = True,
+    ctx: Context | None = None,
+    dtype: Any = mx_real_t,
+) -> Any:
+    """`num` evenly spaced values from `start` to `stop`, which `endpoint` includes."""
+    if num == 0:
+        return empty(0, ctx, dtype)
+    return NDArray._call("_linspace", start, stop, num, endpoint, ctx, dtype)
+
+
+def eye(
+    N: int, M: int = 0, k: int = 0, ctx: Context | None = None, dtype: Any = None, **kwargs: Any
+) -> Any:
+    """N rows and M columns, by default N, with ones on the diagonal k above the main one."""
+    if N == 0:
+        return zeros((0, M), ctx, dtype, **kwargs)
+    return NDArray._call("_eye", N, M, k, ctx, dtype, **kwargs)
+
+
 def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = True) -> NDArray:
     """Join arrays along an axis, on the first one's device."""
     for each in arrays:

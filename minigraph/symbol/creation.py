@@ -86,6 +86,34 @@ def arange(
     )
 
 
+def linspace(
+    start: float,
+    stop: float,
+    num: int,
+    endpoint: bool = True,
+    name: str | None = None,
+    dtype: Any = None,
+) -> Any:
+    """`num` evenly spaced values from `start` to `stop`, which `endpoint` includes."""
+    return Symbol._call(
+        "_linspace", start, stop, num, endpoint, name=name, dtype=dtype or "float32"
+    )
+
+
+def eye(N: int, M: int = 0, k: int = 0, dtype: Any = None, **kwargs: Any) -> Any:
+    """N rows and M columns, by default N, with ones on the diagonal k above the main one."""
+    return Symbol._call("_eye", N, M, k, dtype=dtype or "float32", **kwargs)
+
+
+def histogram(a: Symbol, bins: Any = 10, range: Any = None, **kwargs: Any) -> Any:
+    """The counts and the edges. `bins` is the edges, or a number of equal steps over `range`."""
+    if isinstance(bins, Symbol):
+        return Symbol._call("_histogram", a, bins, **kwargs)
+    if range is None:
+        raise ValueError("a symbol's histogram needs a range, or the edges as a symbol")
+    return Symbol._call("_histogram", a, bin_cnt=bins, range=range, **kwargs)
+
+
 def load(fname: PathLike) -> Symbol:
     """Read a symbol from a JSON file."""
     if isinstance(fname, str) and fname.lstrip().startswith("{") and '"nodes"' in fname:

@@ -38,8 +38,7 @@ MISTAKES = {
             x, kernel=(0, 3), num_filter=1, name="c"
         ),
         "pad .* at least 0": lambda: S.Pooling(x, kernel=3, pad=-1),
-        "cannot be -1": lambda: nd.random.normal(scale=-1),
-        "no elements to draw": lambda: nd.random.uniform(shape=(0, 2)),
+        "with loc=0 and scale=-1": lambda: nd.random.normal(scale=-1),
         "negative size": lambda: nd.sparse.zeros("row_sparse", (-1, 2)),
         "give .data, indices": lambda: nd.sparse.csr_matrix(([1],)),
         "the shapes: .*use 'fc_weight'": lambda: dense(fc_wieght=(5, 3)),
@@ -160,11 +159,10 @@ def test_odd_attributes_ranks_and_types_run_or_name_the_node(name, monkeypatch):
         variables = [S.var(f"x{n}", shape=s, dtype=t) for n, (s, t) in enumerate(specs)]
         try:
             net = getattr(S, name)(*variables, name="odd", **settings)
-            executor = net.simple_bind(CPU)
+            outputs = net.simple_bind(CPU).forward(is_train=True)
         except mx.MXNetError as error:
             assert "'odd" in str(error), settings
         else:
-            outputs = executor.forward(is_train=True)
             assert [output.shape for output in outputs] == net.infer_shape()[1], settings
 
 

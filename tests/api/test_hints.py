@@ -15,12 +15,14 @@ TUNING = {"workspace", "cudnn_tune", "cudnn_off"}
 OPERATOR_HINTS = {
     "(Dec|C)onvolution": TUNING,
     "Pooling(_v1)?|Dropout": {"cudnn_off"},
-    "BatchNorm": CALIBRATION,
+    "BatchNorm|_contrib_BatchNormWithReLU": CALIBRATION,
     "_contrib_SyncBatchNorm": CALIBRATION | {"ndev", "key"},
     "UpSampling": {"num_filter", "workspace"},
     "(batch_)?dot": {"forward_stype"},
-    "_zeros|_ones|_full|_arange|_random_.*": {"ctx"},  # mx.nd reads it, and a symbol does not
-    "_.*_scalar": {"is_int"},
+    # mx.nd reads it, and a symbol does not.
+    "_zeros|_ones|_full|_arange|_eye|_linspace|_random_.*(?<!_like)": {"ctx"},
+    "_contrib_arange_like": {"ctx"},
+    "_.*_scalar|_contrib_gradientmultiplier": {"is_int"},
 }
 MODULES = """
     gluon random frontend/functions train/checkpoint train/io/arrays train/io/mnist train/io/tables
@@ -34,7 +36,6 @@ FUNCTION_HINTS = {
     "train/io/tables.CSVIter.__init__": {"round_batch", "prefetch_buffer", "ctx"},
     "ndarray/creation.arange": {"infer_range"},
     **{f"ndarray/creation.{name}": {"name"} for name in ("zeros", "ones")},
-    **{f"ndarray/random.{name}": {"name"} for name in ("uniform", "normal", "randint")},
 }
 
 
@@ -44,6 +45,8 @@ def unread_attributes(operator):
     written = (base for base in bases if vars(inspect.getmodule(base)).get(base.__name__) is base)
     source = "".join(map(inspect.getsource, written))
     read = set(re.findall(r'(?:self\.|vars\(self\)(?:\["|\.get\("))(\w+)', source))
+    if hasattr(operator, "distribution"):  # its fields are read in a loop
+        read.update(parameters(operator.distribution))
     return {name for name, each in parameters(operator).items() if each.field not in read}
 
 

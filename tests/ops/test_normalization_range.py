@@ -17,6 +17,7 @@ LAYERS = {
     "BatchNorm last": (lambda **k: S.BatchNorm(x, fix_gamma=False, axis=1, **k), (1103, 24), (0,)),
     "LayerNorm": (lambda **k: S.LayerNorm(x, **k), (5, 16411), (1,)),
     "InstanceNorm": (lambda **k: S.InstanceNorm(x, **k), (3, 8, 7), (2,)),
+    "GroupNorm": (lambda **k: S.GroupNorm(x, num_groups=8, **k), (3, 8, 7), (2,)),
 }
 
 
