@@ -21,6 +21,7 @@ from minigraph.families.fused import ColumnSums
 from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
+from minigraph.families.scan import Scan
 from minigraph.families.window import Window
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Req
@@ -87,6 +88,8 @@ class CudaBackend(Backend):
         return PooledStorage(self.device, size)
 
     def lower(self, node: Node, options: BindOptions) -> Sequence[Entry] | None:
+        if isinstance(node.op, Scan):
+            return node.op.unrolled(node.inputs)
         return lower_contraction(node, self.libraries, options)
 
     def late_passes(self, options: BindOptions) -> Iterator[Pass]:

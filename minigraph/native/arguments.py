@@ -92,6 +92,7 @@ DirectArgs = structure(
     "DirectArgs",
     shape=ConvolveArgs,
     multiply=c_void_p,
+    gates=i64,
     blocks_per_chunk=i64,
     panel_steps=i64,
     weights_pitch=i64,

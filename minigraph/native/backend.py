@@ -17,6 +17,7 @@ from minigraph.families.fused import ColumnSums
 from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
+from minigraph.families.scan import Scan
 from minigraph.families.window import Window
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Req
@@ -38,6 +39,7 @@ from minigraph.native.passes.concat import write_into_joins
 from minigraph.native.passes.epilogues import attach_epilogues
 from minigraph.native.processor import Processor, cache_sizes, count_threads
 from minigraph.native.rows import column_sums_launches
+from minigraph.native.scans import PackedScan, pack_scan, scan_launches
 from minigraph.native.weight_gradient import Parts, weight_launches
 from minigraph.native.windows import window_launches
 from minigraph.passes.column_sums import fuse_column_sums
@@ -65,15 +67,16 @@ _LAUNCHES: _Launches = {
     Winograd: winograd_launches,
     Depthwise: depthwise_launches,
     Parts: weight_launches,
+    PackedScan: scan_launches,
 }
 
 
 def _chunks_per_portion(step: Step, launch: Launch, threads: int) -> int:
     if launch.chunks <= threads:
         return launch.chunks
-    op, specs = step.node.op, [operand.spec for operand in step.inputs]
-    work = launch.flops or op.flops(specs, step.node.specs)
-    work *= 1 if isinstance(op, Contraction) else _OTHER_FLOP_COST
+    op = step.node.op
+    work = launch.flops or op.flops([operand.spec for operand in step.inputs], step.node.specs)
+    work *= 1 if isinstance(op, Contraction | Scan) else _OTHER_FLOP_COST
     work += _FLOPS_PER_BYTE * step.outputs[0].spec.nbytes
     each = max(launch.chunks * _PORTION_FLOPS // work, 1) * threads
     return min(each, launch.chunks, _MOST_CHUNKS)
@@ -102,6 +105,8 @@ class NativeBackend(Backend):
         self.slice_bytes = min(self.processor.last_cache // 4, self.slice_bytes)
 
     def lower(self, node: Node, options: BindOptions) -> Sequence[Entry] | None:
+        if type(node.op) is Scan:
+            return pack_scan(node.op, node.inputs, self.processor)
         return super().lower(node, options) or lower_contraction(node, self.processor, options)
 
     def late_passes(self, options: BindOptions) -> Iterator[Pass]:

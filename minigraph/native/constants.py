@@ -11,7 +11,7 @@ CACHE_LINE = 64  # bytes
 # rest hold a row of weights and one value of the data.
 TILE_ROWS = 6
 WINOGRAD_OUTPUTS = 4  # along each side of a tile
-MAX_ROW_OPERANDS = 16  # of an epilogue or of column sums
+MAX_ROW_OPERANDS = 24  # of an epilogue, of column sums or of a stage of a scan
 # Reductions and scatters take this many columns at a time, so that their totals stay in cache.
 TILE_COLUMNS = 256
 # The thread pool packs two chunk numbers and a count of threads into one atomic 64-bit word.

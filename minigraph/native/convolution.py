@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from minigraph.codegen.structures import ConvolveArgs, three_axes
 from minigraph.families.contraction import LONG_SUM, SUM_BLOCK, Contraction
 from minigraph.families.fused import FusedContraction
 from minigraph.families.sweep import Sweep, as_three_axes, count_taps, kernel_sizes, output_sizes
-from minigraph.graph.spec import divide_up
+from minigraph.graph.spec import TensorSpec, divide_up
 from minigraph.native.arguments import (
     DepthwiseArgs,
     DepthwiseWeightArgs,
@@ -40,7 +40,7 @@ from minigraph.native.launch import (
 )
 from minigraph.native.processor import Processor, count_threads
 from minigraph.native.rows import epilogue_of, row_formula
-from minigraph.runtime.backend import Step
+from minigraph.runtime.backend import Operand, Step
 
 _SIDE = WINOGRAD_OUTPUTS + 2  # of the square of inputs that a tile of a 3x3 convolution reads
 _POINTS = _SIDE * _SIDE
@@ -87,11 +87,14 @@ class _Native(FusedContraction):
     processor: Processor
 
     def plain_weights(self, weights: Array) -> Array:
-        """Undo the packing (groups, blocks, *kernel, channels, filters of a block)."""
-        groups, _, *kernel, channels, _ = weights.shape
-        filters = self.epilogue.shape[-1]
-        padded = np.moveaxis(weights, (-1, -2), (2, 3)).reshape(groups, -1, channels, *kernel)
-        return padded[:, : filters // groups].reshape(filters, channels, *kernel)
+        return unpack_blocks(weights, self.epilogue.shape[-1])
+
+
+def unpack_blocks(weights: Array, filters: int) -> Array:
+    """Undo the packing (groups, blocks, *kernel, channels, filters of a block)."""
+    groups, _, *kernel, channels, _ = weights.shape
+    padded = np.moveaxis(weights, (-1, -2), (2, 3)).reshape(groups, -1, channels, *kernel)
+    return padded[:, : filters // groups].reshape(filters, channels, *kernel)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -222,24 +225,30 @@ def _chunk_shape(
 
 
 def direct_launches(op: Direct, step: Step) -> Iterator[Launch]:
-    data, (*leading, filters) = step.inputs[0].spec, op.epilogue.shape
+    yield direct_launch(op, step.inputs[0].spec, *epilogue_of(op, step))
+
+
+def direct_launch(
+    op: Direct, data: TensorSpec, epilogue: Any, operands: Sequence[Operand], gates: int = 1
+) -> Launch:
+    """With several `gates`, there are as many sets of weights, and the epilogue takes all sums."""
+    *leading, filters = op.epilogue.shape
     dtype, channels = data.dtype, data.shape[-1] // op.groups
     width = op.vectors * op.processor.lanes(dtype)
     blocks, run = divide_up(filters // op.groups, width), taps_per_pointer(op, channels)
     pixels, patch, item = math.prod(leading), count_taps(op.sweep) * channels, dtype.itemsize
     steps = op.processor.first_cache // (width * item)  # a panel of weights fills that cache
     # The data that one panel multiplies, and the chunk's sums, take half the second-level cache.
-    most_blocks = max(_MOST_FILTERS // width, 1)
-    row_bytes = (min(patch, steps) + min(blocks, most_blocks) * width) * item
+    most_blocks = max(_MOST_FILTERS // (gates * width), 1)
+    row_bytes = (min(patch, steps) + min(blocks, most_blocks) * gates * width) * item
     most_tiles = min(op.processor.second_cache // 2 // row_bytes // TILE_ROWS + 1, _MOST_TILES)
     all_tiles = divide_up(pixels, TILE_ROWS)
-    if pixels * patch * filters < _LEAST_SHARED_MULTIPLIES:
+    if pixels * patch * gates * filters < _LEAST_SHARED_MULTIPLIES:
         tiles, each = min(all_tiles, most_tiles), min(blocks, most_blocks)
     else:
-        costs = _DIRECT_WEIGHT_TILES, _DIRECT_DATA_FILTERS / width
+        costs = _DIRECT_WEIGHT_TILES, _DIRECT_DATA_FILTERS / (gates * width)
         tiles, each = _chunk_shape(all_tiles, most_tiles, blocks, most_blocks, op.groups, costs)
     rows, scratch = tiles * TILE_ROWS, Scratch()
-    epilogue, operands = epilogue_of(op, step)
     args = DirectArgs(
         shape=geometry(
             op,
@@ -249,12 +258,13 @@ def direct_launches(op: Direct, step: Step) -> Iterator[Launch]:
             vectors=op.vectors,
             pixels_per_chunk=rows,
         ),
+        gates=gates,
         blocks_per_chunk=each,
         panel_steps=steps,
         weights_pitch=filters // op.groups if op.unpadded else width,
         span_taps=count_taps(op.sweep) // run,
         span_depth=run * channels,
-        sums=scratch.matrix(rows, each * width, item),
+        sums=scratch.matrix(rows, gates * each * width, item),
         taps=reserve_taps(scratch, op, run, rows, channels, item),
         epilogue=epilogue,
     )
@@ -264,7 +274,7 @@ def direct_launches(op: Direct, step: Step) -> Iterator[Launch]:
         args.totals_at = scratch.reserve(rows * args.sums.pitch * FLOAT64.itemsize)
     chunks = divide_up(pixels, rows) * op.groups * divide_up(blocks, each)
     callees = multiply_for(args, dtype), row_formula(args.epilogue, op.epilogue)
-    yield Launch(
+    return Launch(
         contraction_kernel("convolve", dtype), args, operands, chunks, scratch.size, callees
     )
 

@@ -119,7 +119,7 @@ def _packed_and_fused(kind: _Kind, op: Convolve, node: Node, processor: Processo
     elif isinstance(convolve, Direct) and wastes_memory:
         convolve, packed = replace(convolve, unpadded=True), _unpadded(weight, op, lanes)
     else:
-        packed = _in_blocks(weight, op, vectors * lanes)
+        packed = pack_in_blocks(weight, op, vectors * lanes)
     return apply(convolve, data, packed, *bias)
 
 
@@ -137,7 +137,7 @@ def _unpadded(weight: Entry, op: Convolve, lanes: int) -> Entry:
     return apply(PackWeights((math.prod(source.shape) + lanes,), (piece,)), weight)
 
 
-def _in_blocks(weight: Entry, op: Convolve, width: int) -> Entry:
+def pack_in_blocks(weight: Entry, op: Convolve, width: int) -> Entry:
     """Pack weights as (groups, blocks, *kernel, channels, width), padded with zero filters."""
     weight, source = _filters_last(weight, op)
     groups, *middle, filters = source.shape

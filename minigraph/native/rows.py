@@ -23,7 +23,7 @@ _STAGED_ITEMS = 2048  # of each sum's terms, which should stay in the first-leve
 _COLUMN_UNIT = 16  # so that a chunk's columns are whole vectors of any width
 
 
-def _row_args(op: Map, pitches: Sequence[int]) -> Any:
+def row_args(op: Map, pitches: Sequence[int]) -> Any:
     sizes = [dtype.itemsize for dtype in (*input_types(op.formula), *output_types(op.formula))]
     assert len(pitches) == len(sizes)
     return Rows(
@@ -52,7 +52,7 @@ def epilogue_of(op: FusedContraction, step: Step) -> tuple[Any, list[Operand]]:
         skipped = op.destination.first * outputs[0].spec.dtype.itemsize
         outputs[0] = outputs[0]._replace(offset=outputs[0].offset + skipped)
     pitches = [0, *map(_pitch, [*inputs[FACTORS:], *outputs])]
-    return _row_args(op.epilogue, pitches), inputs + outputs
+    return row_args(op.epilogue, pitches), inputs + outputs
 
 
 def column_sums_launches(op: ColumnSums, step: Step) -> Iterator[Launch]:
@@ -70,7 +70,7 @@ def column_sums_launches(op: ColumnSums, step: Step) -> Iterator[Launch]:
         summed=op.summed,
         totals_at=scratch.reserve(op.summed * each * FLOAT64.itemsize),
         terms=scratch.matrix(op.summed, batch * each, dtype.itemsize),
-        map=_row_args(op.map, [*map(_pitch, operands)]),
+        map=row_args(op.map, [*map(_pitch, operands)]),
     )
     macros = {"ITEM": c_type(dtype), f"REDUCE_{op.reduction.kind.upper()}": 1}
     kernel = Kernel.from_file("column_sums.c", "column_sums", **macros).taking(SumsArgs)

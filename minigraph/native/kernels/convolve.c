@@ -1,8 +1,8 @@
-/* Channels-last convolution, and dense layers.
+/* Channels-last convolution, dense layers, and the steps of a scan.
  *
  * A chunk is a run of pixels by a run of blocks of filters. Its sums accumulate in scratch, and the
- * epilogue writes them out. Weights are packed as [group][block][tap][channel][filter]. They are
- * taken a panel at a time, which stays in the first-level cache.
+ * epilogue writes them out. Weights are packed as [group][gate][block][tap][channel][filter]. They
+ * are taken a panel at a time, which stays in the first-level cache.
  *
  * A long sum is divided into spans of its terms. Each is summed from zero, and added to a total in
  * float64. The spans follow from the shapes, and the panels within one do not change its order.
@@ -13,6 +13,7 @@
 typedef struct {
     ConvolveArgs shape;
     Multiply *multiply;
+    i64 gates; /* the sets of weights. Each gives the epilogue one input. */
     i64 blocks_per_chunk;
     i64 panel_steps; /* the most rows of weights in a panel */
     /* The length of a row of weights. If it is less than a vector, the spare lanes read the rows
@@ -20,7 +21,7 @@ typedef struct {
     i64 weights_pitch;
     i64 span_taps, span_depth; /* the pointers in a span, and the items that it takes from each */
     i64 totals_at;             /* laid out as the sums are, if there are several spans */
-    Matrix sums;               /* [pixel][filter] */
+    Matrix sums;               /* [pixel][gate][filter] */
     TapSpace taps;
     Rows epilogue;
 } DirectArgs;
@@ -96,13 +97,17 @@ void convolve(const void *arguments, void *const *operands, i64 chunk, void *scr
     const Taps taps = new_taps(args, &direct->taps, args->channels, scratch);
     point(&taps, (const ITEM *)operands[0] + group * args->channels, first, pixels);
 
-    const ITEM *weights =
-        (const ITEM *)operands[1] + (group * blocks + first_block) * count_block_items(direct);
-    const Chunk own = {taps, weights, sums, pixels, filters};
-    if (direct->span_taps < taps.count || direct->span_depth < taps.depth)
-        sum_all_spans(direct, &own, piece(scratch, direct->totals_at));
-    else
-        sum_span(direct, &own, (Span){0, taps.count}, (Span){0, taps.depth});
+    void *gates[MAX_ROW_OPERANDS];
+    for (i64 gate = 0; gate < direct->gates; gate++) {
+        const i64 block = (group * direct->gates + gate) * blocks + first_block;
+        const ITEM *weights = (const ITEM *)operands[1] + block * count_block_items(direct);
+        const Chunk own = {taps, weights, sums + gate * each * width, pixels, filters};
+        if (direct->span_taps < taps.count || direct->span_depth < taps.depth)
+            sum_all_spans(direct, &own, piece(scratch, direct->totals_at));
+        else
+            sum_span(direct, &own, (Span){0, taps.count}, (Span){0, taps.depth});
+        gates[gate] = own.sums;
+    }
     const Box box = {first, pixels, group * args->filters + first_block * width, filters};
-    run_epilogue(&direct->epilogue, sums, pitch, operands + 2, box);
+    run_gated_epilogue(&direct->epilogue, gates, direct->gates, pitch, operands + 2, box);
 }

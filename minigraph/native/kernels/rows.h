@@ -29,15 +29,19 @@ INLINE void run_formula(const Rows *rows, Box box, void *const *starts, const i6
     rows->formula(box.rows, box.columns, starts, pitches, rows->constants);
 }
 
-/* An epilogue's first input is the sums, which lie in scratch; `operands` are the others. */
-static inline void run_epilogue(const Rows *rows, void *sums, i64 pitch, void *const *operands,
-                                Box box) {
+/* An epilogue's first inputs are `gates` blocks of sums in scratch; `operands` are the others. */
+static inline void run_gated_epilogue(const Rows *rows, void *const *sums, i64 gates, i64 pitch,
+                                      void *const *operands, Box box) {
     void *starts[MAX_ROW_OPERANDS];
     i64 pitches[MAX_ROW_OPERANDS];
-    starts[0] = sums, pitches[0] = pitch;
-    for (i64 n = 1; n < rows->count; n++)
-        starts[n] = corner(rows, n, operands[n - 1], box), pitches[n] = rows->pitches[n];
+    for (i64 n = 0; n < gates; n++) starts[n] = sums[n], pitches[n] = pitch;
+    for (i64 n = gates; n < rows->count; n++)
+        starts[n] = corner(rows, n, operands[n - gates], box), pitches[n] = rows->pitches[n];
     run_formula(rows, box, starts, pitches);
+}
+
+INLINE void run_epilogue(const Rows *rows, void *sums, i64 pitch, void *const *operands, Box box) {
+    run_gated_epilogue(rows, &sums, 1, pitch, operands, box);
 }
 
 #endif
