@@ -17,12 +17,15 @@ from minigraph.formats.files import PathLike
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.ndarray.stored import load_named, without_prefixes
 from minigraph.train.catalogue import Catalogue
+from minigraph.train.packed_weights import Packing
 
 __all__ = [
     "Bilinear",
     "Constant",
+    "FusedRNN",
     "InitDesc",
     "Initializer",
+    "LSTMBias",
     "Load",
     "MSRAPrelu",
     "Mixed",
@@ -38,7 +41,7 @@ __all__ = [
 ]
 
 Fill = Callable[[str, NDArray], None]
-_catalogue: Catalogue[Initializer] = Catalogue("initializer", not_offered=["lstmbias", "fusedrnn"])
+_catalogue: Catalogue[Initializer] = Catalogue("initializer")
 register, alias, create = _catalogue.register, _catalogue.alias, _catalogue.create
 
 
@@ -88,6 +91,8 @@ class Initializer:
 
     def __call__(self, desc: str, arr: NDArray) -> None:
         """Fill `arr`. A variable's own `init` comes before this initializer."""
+        if isinstance(desc, InitDesc) and not isinstance(desc.global_init, Initializer):
+            desc = InitDesc(desc, desc.attrs, self)  # the one that Mixed or Load has chosen
         kind, fill = self._rule(desc)
         fill(desc, arr)
         if self._describe:
@@ -248,6 +253,62 @@ class Bilinear(Initializer):
         factor = math.ceil(arr.shape[3] / 2)
         centre = (2 * factor - 1 - factor % 2) / (2 * factor)
         arr[:] = np.outer(*(1 - abs(np.arange(size) / factor - centre) for size in arr.shape[2:]))
+
+
+@register
+class LSTMBias(Initializer):
+    """An LSTM's four biases in a row: `forget_bias` for the forget gate, and 0 for the others."""
+
+    def __init__(self, forget_bias: float = 1.0) -> None:
+        super().__init__(forget_bias=forget_bias)
+        self.forget_bias = forget_bias
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        size = len(arr) // 4
+        arr[:] = 0
+        arr[size : 2 * size] = self.forget_bias
+
+
+@register
+class FusedRNN(Initializer):
+    """An `RNN`'s packed weights, each gate's from `init` or else from the module's initializer.
+
+    Both biases of an LSTM's forget gates are `forget_bias`.
+    """
+
+    def __init__(
+        self,
+        init: Any,
+        num_hidden: int,
+        num_layers: int,
+        mode: str,
+        bidirectional: bool = False,
+        forget_bias: float = 1.0,
+    ) -> None:
+        self._init = None if init is None else create(init)
+        super().__init__(
+            init=self._init and self._init.dumps(),
+            num_hidden=num_hidden,
+            num_layers=num_layers,
+            mode=mode,
+            bidirectional=bidirectional,
+            forget_bias=forget_bias,
+        )
+        self._packing = Packing(num_hidden, num_layers, mode, bidirectional)
+        self._forget_bias = forget_bias
+
+    def _init_weight(self, name: str, arr: NDArray) -> None:
+        fill = self._init or getattr(name, "global_init", None)
+        fill = fill._init if isinstance(fill, FusedRNN) else fill
+        if fill is None:
+            raise ValueError(f"FusedRNN has no initializer for {str(name)!r}. To fix: give init.")
+        for part, values in self._packing.views(arr).items():
+            if part.endswith("_f_bias"):
+                values[:] = self._forget_bias
+            else:
+                fill(InitDesc(part, None, fill), values)
+
+    _init_default = _init_weight
 
 
 class Load:
