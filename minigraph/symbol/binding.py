@@ -20,7 +20,8 @@ from minigraph.graph.infer import (
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import TensorSpec, as_storage_type, is_known
 from minigraph.ndarray.creation import zeros
-from minigraph.ndarray.ndarray import NDArray
+from minigraph.ndarray.ndarray import NDArray, wrap
+from minigraph.runtime.backend import allocate
 from minigraph.runtime.context import Context, as_context, require_one_device, same_memory
 from minigraph.symbol.inference import Inventory, names_of
 
@@ -37,6 +38,10 @@ def sole_context(ctx: Context, group2ctx: Mapping[str, Context] | None) -> Conte
     return ctx
 
 
+class TakingTurns(dict[str, NDArray]):
+    """A `shared_buffer` for executors of which one is in use at a time. It holds outputs too."""
+
+
 class BoundArrays(NamedTuple):
     """A symbol's variables with their arrays, which have been checked against each other."""
 
@@ -46,6 +51,15 @@ class BoundArrays(NamedTuple):
     gradients: Mapping[str, NDArray]
     requests: Mapping[str, str]
     states: dict[str, NDArray]
+    output_pool: TakingTurns | None = None
+
+    def output(self, number: int, spec: TensorSpec) -> NDArray:
+        if self.output_pool is not None:
+            return _pooled(self.output_pool, f"output {number}", self.ctx, spec)
+        tensor = allocate(self.ctx, spec)
+        if spec.stype == "default":
+            tensor.write(0)
+        return wrap(tensor)
 
     def graph(self, outputs: Sequence[Entry]) -> Graph:
         """The typed graph of some of the symbol's entries."""
@@ -141,13 +155,16 @@ class Sharing(NamedTuple):
             array = self.lent[role].get(name)
             if array is not None:
                 return array
-        key = f"grad of {name}" if role == "grad" else name
-        pool = self.buffer if self.buffer is not None and spec.stype == "default" else {}
-        old = pool.get(key)
-        if old is not None and old.dtype == spec.dtype and old.size >= spec.size:
-            return old._view(spec.shape)
-        pool[key] = zeros(spec.shape, ctx, spec.dtype, spec.stype)
-        return pool[key]
+        return _pooled(self.buffer, f"grad of {name}" if role == "grad" else name, ctx, spec)
+
+
+def _pooled(buffer: dict[str, NDArray] | None, key: str, ctx: Context, spec: TensorSpec) -> NDArray:
+    pool = buffer if buffer is not None and spec.stype == "default" else {}
+    old = pool.get(key)
+    if old is not None and old.dtype == spec.dtype and old.size >= spec.size:
+        return old._view(spec.shape)
+    pool[key] = zeros(spec.shape, ctx, spec.dtype, spec.stype)
+    return pool[key]
 
 
 def simple_bind(
@@ -165,7 +182,8 @@ def simple_bind(
 
     arguments, states = arrays("arg", list(requests)), arrays("aux", names_of(inventory.states))
     gradients = arrays("grad", [name for name, request in requests.items() if request != "null"])
-    return bind(inventory, ctx, arguments, gradients, requests, states)
+    pool = sharing.buffer if isinstance(sharing.buffer, TakingTurns) else None
+    return bind(inventory, ctx, arguments, gradients, requests, states)._replace(output_pool=pool)
 
 
 def _check_names(inventory: Inventory) -> None:

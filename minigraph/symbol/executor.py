@@ -38,7 +38,7 @@ class Executor:
     ) -> None:
         require_type(options, BindOptions | None, "options", "an mx.BindOptions")
         self._symbol, self._arrays = symbol, arrays  # plots and some scripts read the symbol
-        inventory, ctx, arguments, gradients, requests, states = arrays
+        inventory, ctx, arguments, gradients, requests, states, _ = arrays
         self._ctx = ctx
         self.arg_dict, self.arg_arrays = arguments, list(arguments.values())
         self.aux_dict, self.aux_arrays = states, list(states.values())
@@ -47,10 +47,7 @@ class Executor:
         self.grad_arrays = list(self.grad_dict.values())
 
         graph = arrays.graph(inventory.outputs)
-        self.outputs = [wrap(allocate(ctx, entry.spec)) for entry in graph.outputs]
-        for output in self.outputs:
-            if output.stype == "default":
-                output._tensor.write(0)
+        self.outputs = [arrays.output(n, entry.spec) for n, entry in enumerate(graph.outputs)]
         numbered = list(enumerate(requests.items()))
         binding = Binding(
             ctx,

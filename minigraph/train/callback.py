@@ -11,6 +11,7 @@ from typing import Any
 from minigraph.base import require_count
 from minigraph.formats.files import PathLike
 from minigraph.train.checkpoint import BatchEndParam, params_path, save_checkpoint
+from minigraph.train.module import BucketingModule
 
 __all__ = [
     "LogValidationMetricsCallback",
@@ -39,7 +40,11 @@ def module_checkpoint(
     """Save a Module, and if asked its optimizer's state, after every `period` epochs."""
 
     def save(epoch: int, *checkpoint: Any) -> None:
-        if (epoch + 1) % max(int(period), 1) == 0:
+        if (epoch + 1) % max(int(period), 1):
+            return
+        if save_optimizer_states and isinstance(mod, BucketingModule):  # its third is another
+            mod.save_checkpoint(prefix, epoch + 1, save_optimizer_states=True)
+        else:
             mod.save_checkpoint(prefix, epoch + 1, save_optimizer_states)
 
     return save

@@ -13,6 +13,7 @@ from minigraph.base import MXNetError, require_type, suggest
 from minigraph.context import Context
 from minigraph.frontend.names import name_some
 from minigraph.runtime.options import BindOptions
+from minigraph.symbol.binding import TakingTurns
 from minigraph.symbol.symbol import Symbol
 from minigraph.train.io import DataBatch, DataDesc
 from minigraph.train.module.arguments import (
@@ -27,6 +28,8 @@ from minigraph.train.module.replicas import Replicas, share_work
 
 class ExecutingModule(BaseModule):
     """It knows its parameters only by name. `Module` gives them values, and updates them."""
+
+    _pools: Sequence[TakingTurns] = ()  # a BucketingModule gives all its modules the same ones
 
     def __init__(
         self,
@@ -121,6 +124,7 @@ class ExecutingModule(BaseModule):
             requests=requests_for(wanted, grad_req, self._arguments),
             options=self._options,
             lender=lender,
+            pools=self._pools,
         )
         if self._monitor is not None:
             self._exec_group.install_monitor(self._monitor)

@@ -41,7 +41,7 @@ class Module(ExecutingModule):
         symbol, arg_params, aux_params = load_checkpoint(prefix, epoch)
         module = Module(symbol, **kwargs)
         module._values, module.params_initialized = (arg_params, aux_params), True
-        module._states_file = _states_path(prefix, epoch) if load_optimizer_states else None
+        module._states_file = states_path(prefix, epoch) if load_optimizer_states else None
         return module
 
     def save_checkpoint(
@@ -55,7 +55,7 @@ class Module(ExecutingModule):
         files = checkpoint_files(prefix, epoch, self._symbol, *self.get_params(), remove_amp_cast)
         if save_optimizer_states:
             self._require("optimizer_initialized")
-            files[_states_path(prefix, epoch)] = [self._updater.get_states()]
+            files[states_path(prefix, epoch)] = [self._updater.get_states()]
         write_files(files)
         self.logger.info('Saved checkpoint to "%s"', params_path(prefix, epoch))
 
@@ -259,5 +259,5 @@ def _spread(arrays: Sequence[NDArray]) -> None:
         arrays[0].copyto(other)
 
 
-def _states_path(prefix: PathLike, epoch: int) -> str:
+def states_path(prefix: PathLike, epoch: int) -> str:
     return params_path(prefix, epoch).removesuffix(".params") + ".states"

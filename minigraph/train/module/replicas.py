@@ -13,6 +13,7 @@ from minigraph.ndarray.ndarray import NDArray
 from minigraph.ndarray.updates import JointUpdate
 from minigraph.runtime.context import Context, as_context, cpu
 from minigraph.runtime.options import BindOptions
+from minigraph.symbol.binding import TakingTurns
 from minigraph.symbol.executor import Executor
 from minigraph.symbol.symbol import Symbol
 from minigraph.train.checkpoint import Params
@@ -78,7 +79,10 @@ class _Split:
 
 
 class Replicas:
-    """The parameters and the arena are `lender`'s, if there is one, and are not made anew."""
+    """The parameters and the arena are `lender`'s, if there is one, and are not made anew.
+
+    `pools` has the memory for the inputs and outputs of each context, if that is shared too.
+    """
 
     def __init__(
         self,
@@ -92,8 +96,9 @@ class Replicas:
         requests: Mapping[str, str],
         options: BindOptions | None = None,
         lender: Replicas | None = None,
+        pools: Sequence[TakingTurns] = (),
     ) -> None:
-        self.symbol, self.requests, self._options = symbol, requests, options
+        self.symbol, self.requests, self._options, self._pools = symbol, requests, options, pools
         self.contexts, self.workload = [ctx for ctx, _ in loads], [load for _, load in loads]
         self.param_names, self.state_names = list(param_names), list(state_names)
         self.arg_names, self.aux_names = symbol.list_arguments(), symbol.list_auxiliary_states()
@@ -129,6 +134,7 @@ class Replicas:
                 dtypes,
                 shared_arg_names=self._kept,
                 shared_exec=earlier[number] if earlier else None,
+                shared_buffer=self._pools[number] if self._pools else None,
                 options=self._options,
                 **split.shapes(inputs, number),
             )
