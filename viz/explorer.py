@@ -11,19 +11,17 @@ from importlib import resources
 from typing import Any
 
 from minigraph.base import require_type
-from minigraph.formats.files import PathLike
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import format_shape
 from minigraph.inspection.debug import describe_kernel
 from minigraph.inspection.report import headline
 from minigraph.symbol.executor import Executor
-from minigraph.symbol.symbol import Symbol
 from minigraph.viz import captions, style
 from minigraph.viz.blocks import Block, Part, choose_open, nodes_of
 from minigraph.viz.documents import Html
 from minigraph.viz.executor import step_origins
 from minigraph.viz.folding import find_blocks
-from minigraph.viz.layers import Layers, is_missing, operator_of
+from minigraph.viz.layers import Layers, Network, is_missing, operator_of
 from minigraph.viz.layout import Sketch, lay_out
 from minigraph.viz.memory import LIVES, life_of
 from minigraph.viz.network import MOST_BOXES
@@ -35,7 +33,7 @@ Record = dict[str, Any]
 
 
 def explore(
-    subject: Symbol | Executor | PathLike,
+    subject: Network | Executor,
     shape: Mapping[str, Any] | None = None,
     dtype: Mapping[str, Any] | None = None,
     *,
@@ -45,8 +43,9 @@ def explore(
     """A page with the graph, to search, fold and click on. It needs no server and no network.
 
     For an executor, the page also has the memory timeline and, with `profile`, each step's time,
-    which takes four passes. For a symbol, `shape` and `dtype` are as in `plot_network`. The name
-    of a symbol's file will do too, even if it has operators that minigraph lacks.
+    which takes four passes. For a symbol or a Gluon block, `shape` and `dtype` are as in
+    `plot_network`. The name of a symbol's file will do too, even if it has operators that
+    minigraph lacks.
     """
     require_type(title, str, "title", "a string")
     if not isinstance(subject, Executor):

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from minigraph.base import FLOAT32, MXNetError, as_dtype, require_type
 from minigraph.formats import symbol_json
 from minigraph.formats.files import PathLike
+from minigraph.gluon.block import Block
+from minigraph.gluon.tracing import Traced
 from minigraph.graph.attributes import as_partial_shape
 from minigraph.graph.infer import infer_shapes, infer_types
 from minigraph.graph.node import Entry, Node
@@ -21,6 +23,8 @@ from minigraph.symbol.symbol import Symbol
 
 _LEARNED = ("weight", "bias", "gamma", "beta")
 _STATES = ("moving_mean", "moving_var", "running_mean", "running_var")
+
+Network = Symbol | Block | PathLike
 
 
 def is_missing(node: Node) -> bool:
@@ -35,7 +39,9 @@ def operator_of(node: Node) -> str:
 
 def read_outputs(symbol: Symbol | PathLike) -> list[Entry]:
     """A file may have operators that minigraph lacks, so its graph never becomes a Symbol."""
-    require_type(symbol, Symbol | str | os.PathLike, "symbol", "a Symbol or the name of its file")
+    require_type(
+        symbol, Symbol | str | os.PathLike, "symbol", "a Symbol, the name of its file, or a Block"
+    )
     if isinstance(symbol, Symbol):
         return list(symbol._outputs)
     try:
@@ -49,12 +55,17 @@ class Layers(Inventory):
 
     def __init__(
         self,
-        symbol: Symbol | PathLike,
+        symbol: Network,
         shape: Mapping[str, Any] | None,
         dtype: Mapping[str, Any] | None = None,
     ) -> None:
         require_type(shape or {}, Mapping, "shape", "a dict by name")
         require_type(dtype or {}, Mapping, "dtype", "a dict by name")
+        owned: Container[str] = ()
+        if isinstance(symbol, Block):
+            traced = Traced(symbol, shape or dtype or {})
+            symbol, owned = traced.symbol, traced.parameters
+            shape, dtype = traced.by_name(shape or {}), traced.by_name(dtype or {})
         super().__init__(read_outputs(symbol))
         self.missing = [node for node in self.nodes if is_missing(node)]
         self.shapes = infer_shapes(self.nodes, self.given((), shape or {}, as_partial_shape))
@@ -71,6 +82,7 @@ class Layers(Inventory):
             node
             for node in self.arguments
             if node in slots
+            or node.name in owned
             or "__init__" in node.attrs
             or (node.name.endswith(_LEARNED) and node.name not in (shape or {}))
         }

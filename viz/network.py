@@ -9,19 +9,17 @@ from typing import Any
 
 import graphviz
 
-from minigraph.formats.files import PathLike
 from minigraph.graph.node import Node
-from minigraph.symbol.symbol import Symbol
 from minigraph.viz import captions, style
 from minigraph.viz.blocks import Block, Part, boxes_of, choose_open, nodes_of
 from minigraph.viz.folding import find_blocks
-from minigraph.viz.layers import Layers, is_missing, operator_of
+from minigraph.viz.layers import Layers, Network, is_missing, operator_of
 
 MOST_BOXES = 40  # about two screens of a chain
 
 
 def plot_network(
-    symbol: Symbol | PathLike,
+    symbol: Network,
     title: str = "plot",
     save_format: str = "pdf",
     shape: Mapping[str, Any] | None = None,
@@ -37,6 +35,7 @@ def plot_network(
     unknown dimension, and the types that follow from `dtype`. `node_attrs` go to Graphviz.
     With `fold`, a network of over 40 nodes is drawn with a box for each of its blocks. `symbol`
     may be the name of a file, and operators that minigraph lacks then have dashed red borders.
+    It may also be a Gluon block, whose inputs `shape` gives in their order, by any names.
     """
     layers = Layers(symbol, shape, dtype)
     outputs = {entry.node for entry in layers.outputs}

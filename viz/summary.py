@@ -6,16 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigraph.base import MXNetError
-from minigraph.formats.files import PathLike
 from minigraph.frontend.names import name_some
 from minigraph.graph.node import Entry, Node
-from minigraph.symbol.symbol import Symbol
-from minigraph.viz.layers import Layers, is_missing, operator_of
+from minigraph.viz.layers import Layers, Network, is_missing, operator_of
 from minigraph.viz.style import printable
 
 
 def print_summary(
-    symbol: Symbol | PathLike,
+    symbol: Network,
     shape: Mapping[str, Any] | None = None,
     line_length: int = 120,
     positions: Sequence[float] = (0.44, 0.64, 0.74, 1.0),
@@ -24,7 +22,7 @@ def print_summary(
 
     A shared parameter is counted once, and a multiply-add is two FLOPs. `positions` are where
     the first three columns end, as fractions of `line_length` or in characters. `symbol` may
-    be the name of a file, and a star then marks each operator that minigraph lacks.
+    be a Gluon block, or the name of a file. A star marks each operator that minigraph lacks.
     """
     layers = Layers(symbol, shape)
     unknown = [node.name for node in layers.variables if Entry(node) not in layers.shapes]

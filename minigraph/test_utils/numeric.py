@@ -16,12 +16,14 @@ import numpy as np
 from minigraph import ndarray as nd
 from minigraph.base import FLOAT16, FLOAT32, FLOAT64, Array, DType, MXNetError, is_floating
 from minigraph.context import Context, current_context
+from minigraph.gluon.block import Block
+from minigraph.gluon.tracing import Traced
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.runtime import keys
 from minigraph.symbol.executor import Executor
 from minigraph.symbol.symbol import Symbol
 from minigraph.test_utils.compare import Tolerance, get_atol, get_rtol
-from minigraph.test_utils.symbolic import Values, bound_arrays
+from minigraph.test_utils.symbolic import Values, as_ndarray, bound_arrays
 
 Index = tuple[int, ...]
 
@@ -60,7 +62,7 @@ def numeric_grad(
 
 
 def check_numeric_gradient(
-    sym: Symbol,
+    sym: Symbol | Block,
     location: Values,
     aux_states: Values | None = None,
     numeric_eps: float | None = None,
@@ -77,9 +79,13 @@ def check_numeric_gradient(
     """Check the gradient of a random weighting of all the outputs.
 
     `grad_nodes` names the arguments to check, or maps them to a `grad_req`. `samples` checks only
-    so many elements of each, chosen at random.
+    so many elements of each, chosen at random. For a Gluon block, `location` has only the inputs,
+    and the gradients of those and of the trained parameters are checked.
     """
     ctx = ctx or current_context()
+    if isinstance(sym, Block):
+        sym, location, aux_states, varied = _from_block(sym, location, ctx, dtype)
+        grad_nodes = varied if grad_nodes is None else grad_nodes
     args, states = bound_arrays(sym, location, aux_states, ctx, dtype)
     if grad_nodes is None:
         grad_nodes = [name for name, array in args.items() if is_floating(np.dtype(array.dtype))]
@@ -103,6 +109,19 @@ def check_numeric_gradient(
                 f"{len(indices)} values (rtol={judge.rtol:g}, atol={judge.atol:g}). The worst is "
                 f"at index {index}: backward gives {found:.9g}, the differences give {slope:.9g}"
             )
+
+
+def _from_block(
+    block: Block, location: Values, ctx: Context, dtype: Any
+) -> tuple[Symbol, Values, Values, list[str]]:
+    """The symbol, its arguments, its states, and the names of what has a gradient."""
+    traced = Traced(block, location)
+    inputs = {name: as_ndarray(x, ctx, dtype) for name, x in traced.by_name(location).items()}
+    values = traced.values({name: x.shape for name, x in inputs.items()})
+    values = {name: x.as_in_context(ctx) for name, x in values.items()}
+    states = {name: values.pop(name) for name in traced.symbol.list_auxiliary_states()}
+    varied = [name for name, x in inputs.items() if is_floating(np.dtype(x.dtype))]
+    return traced.symbol, inputs | values, states, [*varied, *traced.requests("write")]
 
 
 class Objective:
