@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from minigraph import __version__
 from minigraph.base import MXNetError
-from minigraph.cli import about, gradcheck, graphs, run
+from minigraph.cli import about, export, gradcheck, graphs, run
 from minigraph.cli.arguments import import_operators
 
 _SCRIPTS = """To run an MXNet program unedited: python -m minigraph [--gpu-as-cpu] SCRIPT.py, or
@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in run, graphs, gradcheck, about:
+    for module in run, export, graphs, gradcheck, about:
         module.add_commands(commands)
     options = parser.parse_args(argv)
     try:

@@ -27,20 +27,30 @@ from minigraph.train.checkpoint import symbol_path
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, run)
-    parser.add_argument("prefix", help="as in PREFIX-symbol.json and PREFIX-0000.params")
-    parser.add_argument("--epoch", type=int, help="by default, the last one saved")
+    add_checkpoint(parser)
     add_named(parser, "--input", "NAME=FILE.npy", str, "the values of one input")
     parser.add_argument("--output", metavar="FILE.npz", help="where to save the outputs, by name")
 
 
-def run(options: argparse.Namespace) -> None:
-    """Run a checkpoint on some inputs."""
+def add_checkpoint(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prefix", help="as in PREFIX-symbol.json and PREFIX-0000.params")
+    parser.add_argument("--epoch", type=int, help="by default, the last one saved")
+
+
+def load_checkpoint(options: argparse.Namespace) -> tuple[Symbol, dict[str, Any]]:
+    """The symbol, and all its stored arrays."""
     symbol = mx.sym.load(symbol_path(options.prefix))
     epoch = _last_epoch(options.prefix) if options.epoch is None else options.epoch
     args, states = mx.model.load_params(options.prefix, epoch)
-    inputs = {name: _read_array(path) for name, path in options.input}
+    return symbol, {**args, **states}
+
+
+def run(options: argparse.Namespace) -> None:
+    """Run a checkpoint on some inputs."""
+    symbol, stored = load_checkpoint(options)
+    inputs = {name: read_array(path) for name, path in options.input}
     start = time.perf_counter()
-    executor = _bind(symbol, {**args, **states}, inputs)
+    executor = _bind(symbol, stored, inputs)
     bound = time.perf_counter()
     arrays = [output.asnumpy() for output in executor.forward()]
     done = time.perf_counter()
@@ -64,7 +74,7 @@ def _last_epoch(prefix: str) -> int:
     return max((int(number) for number in numbers if number.isdecimal()), default=0)
 
 
-def _read_array(path: str) -> Array:
+def read_array(path: str) -> Array:
     try:
         array = np.load(path, mmap_mode="r", allow_pickle=False)  # a header may claim any size
     except (ValueError, OverflowError, EOFError, zipfile.BadZipFile):
