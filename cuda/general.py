@@ -11,6 +11,7 @@ from typing import Any
 from minigraph.codegen.copies import transfers
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type, input_types, output_types, render
+from minigraph.codegen.sampling import describe_sampling
 from minigraph.codegen.structures import THREE_AXES, ConvolveArgs, i64, structure, three_axes
 from minigraph.cuda.launch import MOST_PARAMETER_BYTES, PACK_BYTES, WARP, Launch, sized_structure
 from minigraph.cuda.maps import broadcast_runs, constants_of, pointers_of
@@ -19,6 +20,7 @@ from minigraph.families.copy import Copy
 from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
+from minigraph.families.sample import Sampling, TapProducts
 from minigraph.families.sweep import count_taps
 from minigraph.families.window import Unpool, Window
 from minigraph.graph.formula import Formula
@@ -146,6 +148,13 @@ def gather_launches(op: Gather | Scatter, step: Step) -> Iterator[Launch]:
     kernel = _kernel("gather", entry, ITEM=c_type(source.dtype))
     args = _GatherArgs(count=count, taken=taken, inner=inner, threads=threads)
     yield _launch(kernel, args, [*step.inputs, *step.outputs], divide_up(threads, _THREADS))
+
+
+def sample_launches(op: Sampling, step: Step) -> Iterator[Launch]:
+    macros, args, operands = describe_sampling(op, step, band=1)
+    threads = args.tiles * (1 if isinstance(op, TapProducts) else args.inner)
+    kernel = _kernel("sample", "sample", **macros)
+    yield _launch(kernel, args, operands, divide_up(threads, _THREADS))
 
 
 def reduce_launches(op: Reduce, step: Step) -> Iterator[Launch]:

@@ -1,4 +1,4 @@
-"""Launches for the map, strided-copy and reduce families."""
+"""Launches for the map, strided-copy, reduce, gather and sample families."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from minigraph.codegen.copies import Transfer, transfers
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type
+from minigraph.codegen.sampling import SampleArgs, describe_sampling
 from minigraph.codegen.structures import i64
 from minigraph.families.copy import Copy, broadcast_strides, merge_axes
 from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
+from minigraph.families.sample import Sampling, Unsample
 from minigraph.graph.op import Req
 from minigraph.graph.spec import divide_up
 from minigraph.native.arguments import (
@@ -45,6 +47,9 @@ _STREAMED_TILE_ELEMENTS = 384
 _WIDEST_VECTOR = 16  # elements; a tile of whole vectors needs no scalar loop at its end
 _COPY_SIDE = 64  # a square of float32 this large fits the first-level cache with its transpose
 _LEAST_REDUCED = 32  # a shorter reduction costs as much as this one, since its lanes are combined
+# Each band of a table's gradient looks through all the windows, which costs about as much as adding
+# this many items for each. So narrow windows get fewer bands.
+_BAND_COST, _MOST_BANDS = 16, 64
 
 
 def map_launches(op: Map, step: Step) -> Iterator[Launch]:
@@ -157,3 +162,13 @@ def gather_launches(op: Gather | Scatter, step: Step) -> Iterator[Launch]:
     kernel = Kernel.from_file("gather.c", entry, ITEM=c_type(source.dtype)).taking(GatherArgs)
     args = GatherArgs(count=count, taken=taken, inner=inner, tiles=tiles, tiles_per_chunk=each)
     yield Launch(kernel, args, [*step.inputs, *step.outputs], chunks)
+
+
+def sample_launches(op: Sampling, step: Step) -> Iterator[Launch]:
+    (height, _, inner), across = op.table, step.inputs[2].spec.shape[2]
+    bands = min(divide_up(across * inner, _BAND_COST), _MOST_BANDS)
+    macros, args, operands = describe_sampling(op, step, divide_up(height, bands))
+    work = CHUNK_ELEMENTS if isinstance(op, Unsample) else 4 * inner  # windows have 4 taps or more
+    args.tiles_per_chunk, chunks = tiles_in_chunks(args.tiles, work)
+    kernel = Kernel.from_file("sample.c", "sample", **macros).taking(SampleArgs)
+    yield Launch(kernel, args, operands, chunks)
