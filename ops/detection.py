@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +13,45 @@ from minigraph.families.host import NumPyOp
 from minigraph.graph.attributes import require
 from minigraph.graph.op import Shapes
 from minigraph.graph.registry import register
+from minigraph.ops.boxes import Format, overlaps
 from minigraph.ops.rules import FloatOp
 
-Format = Literal["corner", "center"]
 # A box as a row, times this, is the box in the format that is named.
 _TO = {
     "corner": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]], "f4"),
     "center": np.array([[0.5, 0, -1, 0], [0, 0.5, 0, -1], [0.5, 0, 1, 0], [0, 0.5, 0, 1]], "f4"),
 }
+# Boxes are compared so many at a time: enough to hide Python's cost, and few enough for the cache.
+_BLOCK = 128
+
+
+def suppress(
+    boxes: Array,
+    collide: Callable[[Array, Array], Array],
+    classes: Array | None = None,
+    enough: float = np.inf,
+) -> Array:
+    """Of boxes in order of merit, the positions of those that no better survivor collides with.
+
+    `collide` compares two lists of boxes, pair by pair. With `classes`, only boxes of one class are
+    rivals. The search may stop once there are `enough` survivors.
+    """
+    kept = np.empty(0, int)
+    if classes is not None:
+        groups = (np.flatnonzero(classes == each) for each in np.unique(classes))
+        survivors = (group[suppress(boxes[group], collide)] for group in groups)
+        return np.sort(np.concatenate([kept, np.flatnonzero(np.isnan(classes)), *survivors]))
+    for start in range(0, len(boxes), _BLOCK):
+        block = np.arange(start, min(start + _BLOCK, len(boxes)))
+        block = block[~collide(boxes[block], boxes[kept]).any(1)]
+        spares, alive = ~np.triu(collide(boxes[block], boxes[block]), 1), np.ones(len(block), bool)
+        for number in np.flatnonzero(~spares.all(1)).tolist():
+            if alive[number]:
+                alive &= spares[number]
+        kept = np.concatenate([kept, block[alive]])
+        if len(kept) >= enough:
+            break
+    return kept
 
 
 @register("_contrib_box_nms", "_contrib_box_non_maximum_suppression")
@@ -61,7 +92,7 @@ class BoxNms(NumPyOp, FloatOp):
     def _box(self) -> slice:
         return slice(self.coord_start, self.coord_start + 4)
 
-    def _survivors(self, rows: Array) -> list[int]:
+    def _survivors(self, rows: Array) -> Array:
         scores, classes = rows[:, self.score_index], np.trunc(rows[:, max(self.id_index, 0)])
         valid = np.flatnonzero(
             (scores > self.valid_thresh) & ((self.id_index < 0) | (classes != self.background_id))
@@ -72,22 +103,9 @@ class BoxNms(NumPyOp, FloatOp):
         corners = (
             rows[:, self._box] if self.in_format == "corner" else rows[:, self._box] @ _TO["corner"]
         )
-        low, high = corners[:, :2], corners[:, 2:]
-        areas, kept = (high - low).clip(0).prod(1), []
-        while waiting.size:
-            best, waiting = waiting[0], waiting[1:]
-            kept.append(best)
-            shared = (
-                (np.minimum(high[best], high[waiting]) - np.maximum(low[best], low[waiting]))
-                .clip(0)
-                .prod(1)
-            )
-            overlaps = shared / (areas[best] + areas[waiting] - shared) > self.overlap_thresh
-            rivals = (self.force_suppress or self.id_index < 0) | (
-                classes[waiting] == classes[best]
-            )
-            waiting = waiting[~(overlaps & rivals)]
-        return kept
+        by_class = self.id_index >= 0 and not self.force_suppress
+        limit, groups = self.overlap_thresh, classes[waiting] if by_class else None
+        return waiting[suppress(corners[waiting], lambda a, b: overlaps(a, b) > limit, groups)]
 
     def forward(self, data: Array) -> Any:
         result = np.full_like(data, -1)

@@ -35,20 +35,20 @@ def run(capsys):
 
 def test_ops_and_summary_mark_what_is_missing(run):
     assert [line.split(maxsplit=1) for line in run("ops lacking.json").splitlines()] == [
-        ["_contrib_Proposal", "1  (not in minigraph)"],
+        ["_contrib_Regions", "1  (not in minigraph)"],
         ["Custom", "not_registered         1  (not in minigraph)"],
         ["elemwise_add", "1"],
         ["FullyConnected", "1"],
     ]
     summary = run("summary lacking.json --shape data=2,3")
-    assert "boxes(_contrib_Proposal) *" in summary and "Total params: 16\n" in summary
+    assert "boxes(_contrib_Regions) *" in summary and "Total params: 16\n" in summary
     assert "Total FLOPs: 56 + ?" in summary and "minigraph lacks these operators" in summary
     assert "not in minigraph" in run("plot lacking.json")
 
 
 @pytest.mark.parametrize("command", ["plan", "plot --bound", "view --train"])
 def test_what_is_missing_cannot_be_bound(run, command):
-    assert "lacks: _contrib_Proposal" in run(f"{command} lacking.json --shape data=2,3", 1)
+    assert "lacks: _contrib_Regions" in run(f"{command} lacking.json --shape data=2,3", 1)
 
 
 def test_plot_folds_unless_told_not_to(run):

@@ -133,9 +133,9 @@ def test_a_file_with_missing_operators_is_drawn_with_them_marked(tmp_path):
     dot = mx.viz.plot_network(path, shape={"data": (2, 3)})
     words = texts(dot.pipe("svg"))
     assert words.count("not in minigraph") == dot.source.count("filled,dashed") == 2
-    assert {"_contrib_Proposal", "Custom not_registered"} <= set(words)
+    assert {"_contrib_Regions", "Custom not_registered"} <= set(words)
     assert " output1" in dot.source and 'label=" 4"' in dot.source
-    with pytest.raises(mx.MXNetError, match="lacks: _contrib_Proposal"):
+    with pytest.raises(mx.MXNetError, match="lacks: _contrib_Regions"):
         S.load(path)
 
 

@@ -22,12 +22,12 @@ def small_net():
 
 
 def save_with_missing_operators(path):
-    """data, fc, boxes (a Proposal with two outputs), sum, and mine (a Custom)."""
+    """data, fc, boxes (an unknown operator with two outputs), sum, and mine (a Custom)."""
     net = S.FullyConnected(S.Variable("data"), num_hidden=4, name="fc")
     halves = S.split(net, num_outputs=2, name="boxes")
     document = json.loads(S.relu(S.elemwise_add(*halves, name="sum"), name="mine").tojson())
     nodes = {node["name"]: node for node in document["nodes"]}
-    nodes["boxes"].update(op="_contrib_Proposal", attrs={"ratios": "(0.5, 1)"})
+    nodes["boxes"].update(op="_contrib_Regions", attrs={"ratios": "(0.5, 1)"})
     nodes["mine"].update(op="Custom", attrs={"op_type": "not_registered"})
     path.write_text(json.dumps(document))
     return path
