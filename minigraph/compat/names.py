@@ -61,7 +61,7 @@ NOT_OFFERED = {
         block contrib data loss model_zoo nn parameter rnn trainer utils
     """,
     "initializer": "FusedRNN LSTMBias",
-    "io": "MXDataIter utils",
+    "io": "utils",
     "kvstore": "KVStoreBase KVStoreServer kvstore_server",
     "module": "BucketingModule bucketing_module",
     "ndarray": f"{_IN_BOTH} imdecode onehot_encode *indexing_* get_oshape_of_gather_nd_op",
