@@ -28,7 +28,8 @@ class Trainer:
     """Applies an optimizer, given by name or ready made, to a dict or a list of parameters.
 
     Gradients are summed over the contexts, and with the kvstore "dist_sync" over the ranks of an
-    MPI job. With `kvstore=None`, each context's copy is trained on its own.
+    MPI job. With `update_on_kvstore=False`, `step` also leaves the sums in the gradients. With
+    `kvstore=None`, each context's copy is trained on its own.
     """
 
     def __init__(
@@ -64,10 +65,13 @@ class Trainer:
             self._kvstore.set_gradient_compression(compression_params)
         # Where gradients are summed, the first context takes the step and the others copy it.
         count = 1 if self._kvstore else max(len(self._contexts), 1)
+        if count > 1 and any(param._stype != "default" for param in self._params):
+            raise MXNetError("a sparse parameter on several contexts needs a kvstore")
         self._updaters = [optimizers.Updater(self._optimizer) for _ in range(count)]
         self._joint_updates = [JointUpdate() for _ in range(count)]
         self._params_to_init = list(self._params)
-        self._fresh_somewhere: set[Parameter] = set()
+        self._totals: dict[Parameter, NDArray] = {}  # this step's sums over the replicas
+        self._keeps_sums = False
 
     @property
     def learning_rate(self) -> float:
@@ -89,14 +93,12 @@ class Trainer:
         self._optimizer.rescale_grad = self._scale / batch_size
         if not ignore_stale_grad:
             self._refuse_stale()  # before anything has changed
-        self.allreduce_grads()
+        self._reduce_grads(keep=self._update_on_kvstore is False)
         self._update(ignore_stale_grad)
 
     def allreduce_grads(self) -> None:
         """The first half of `step`. Call it to change the summed gradients before `update`."""
-        with autograd.pause():
-            self._init_params()
-            self._allreduce_grads()
+        self._reduce_grads(keep=True)
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """The second half of `step`."""
@@ -130,6 +132,13 @@ class Trainer:
                         "check that the loss depends on it, or pass ignore_stale_grad=True",
                     )
 
+    def _reduce_grads(self, keep: bool) -> None:
+        """Subclasses replace `_allreduce_grads`, which therefore takes no argument."""
+        self._keeps_sums = keep
+        with autograd.pause():
+            self._init_params()
+            self._allreduce_grads()
+
     def _init_params(self) -> None:
         """Start all replicas from the first one's values, as soon as a parameter has any."""
         if self._has_replicas and (ready := [x for x in self._params_to_init if x._data]):
@@ -139,35 +148,37 @@ class Trainer:
                 _spread(_weights(param))
 
     def _allreduce_grads(self) -> None:
+        """Sum each gradient that is fresh on any replica. Its stale parts count as zero."""
+        self._totals = {}
         if not self._has_replicas or not (params := [param for _, param in self._trained()]):
             return
-        fresh = nd.array([any(x._fresh_grad for x in p._copies()) for p in params], cpu())
-        self._kvstore._sum([fresh], "counting fresh gradients")
-        self._fresh_somewhere = {p for p, n in zip(params, fresh.asnumpy(), strict=True) if n}
-        for param in params:
+        counts = nd.array([any(x._fresh_grad for x in p._copies()) for p in params], cpu())
+        self._kvstore._sum([counts], "counting fresh gradients")
+        totals = {}
+        for param, count in zip(params, counts.asnumpy(), strict=True):
             grads = param.list_grad()
-            for array, grad in zip(param._copies(), grads, strict=True):
-                if param in self._fresh_somewhere and not array._fresh_grad:
-                    nd.zeros(grad.shape, grad.context, grad.dtype, grad.stype, out=grad)
-            if len(grads) > 1:
-                kv._total(grads, grads[0].context).copyto(grads[0])
-        self._kvstore._sum([param.list_grad()[0] for param in params])
-        for param in params:
-            _spread(param.list_grad())
+            pairs = zip(param._copies(), grads, strict=True)
+            parts = [grad for array, grad in pairs if array._fresh_grad or not count]
+            totals[param] = kv._total(parts or [_zeros_like(grads[0])], self._contexts[0])
+            if count:
+                self._totals[param] = totals[param]
+        self._kvstore._sum(list(totals.values()))
+        if self._keeps_sums:
+            for param, total in totals.items():
+                _spread([total, *param.list_grad()])
+            self._totals = {param: param.list_grad()[0] for param in self._totals}
 
     def _update(self, ignore_stale_grad: bool = False) -> None:
         if not ignore_stale_grad:
             self._refuse_stale()
-        optimizer, trained = self._optimizer, self._trained()
+        optimizer, trained, totals = self._optimizer, self._trained(), self._totals
         counts = optimizer._index_update_count
         with autograd.pause():
             for number, updater in enumerate(self._updaters):
-                own = slice(None) if self._kvstore else slice(number, number + 1)
                 updates = [
-                    (index, param.list_grad()[number], _weights(param)[number])
-                    for index, param in trained
-                    if param in self._fresh_somewhere
-                    or any(array._fresh_grad for array in param._copies()[own])
+                    (index, totals.get(x, x.list_grad()[number]), _weights(x)[number])
+                    for index, x in trained
+                    if x in totals or x._copies()[number]._fresh_grad
                 ]
                 optimizer._index_update_count = dict(counts)  # a step counts once for all contexts
                 updater._update_all(self._joint_updates[number], updates)
@@ -177,7 +188,7 @@ class Trainer:
                 for index, grad, weight in updates:
                     for other in _weights(self._params[index])[1:]:
                         optimizer._copy_changes(index, grad, weight, other)
-        self._fresh_somewhere = set()
+        self._totals = {}
         for _, param in trained:
             for array in param._copies():
                 array._fresh_grad = False
@@ -190,3 +201,7 @@ def _weights(param: Parameter) -> list[NDArray]:
 def _spread(arrays: Sequence[NDArray]) -> None:
     for other in arrays[1:]:
         arrays[0].copyto(other)
+
+
+def _zeros_like(array: NDArray) -> NDArray:
+    return nd.zeros(array.shape, array.context, array.dtype, array.stype)

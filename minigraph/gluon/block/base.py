@@ -6,6 +6,7 @@ have, and other helpers are functions.
 
 from __future__ import annotations
 
+import os
 import re
 import warnings
 from collections import OrderedDict
@@ -14,12 +15,13 @@ from typing import Any, Self
 
 from minigraph import ndarray as nd
 from minigraph.base import MXNetError, require_type
-from minigraph.formats.files import PathLike
+from minigraph.formats.files import PathLike, write_files
+from minigraph.gluon.block import structure
 from minigraph.gluon.block.hooks import HookHandle
 from minigraph.gluon.block.scope import _BlockScope
 from minigraph.gluon.block.summary import summarise
 from minigraph.gluon.parameter import Contexts, Parameter, ParameterDict
-from minigraph.ndarray.stored import load_named, without_prefixes
+from minigraph.ndarray.stored import load_named, serialise, without_prefixes
 
 
 class Block:
@@ -193,6 +195,17 @@ class Block:
         ignore_extra: bool = False,
     ) -> None:
         self.load_parameters(filename, ctx, allow_missing, ignore_extra)
+
+    def save(self, prefix: PathLike) -> None:
+        """Write PREFIX-model.params, and in PREFIX-model.json which blocks are hybridized."""
+        arrays = {name: x._reduce() for name, x in self._collect_params_with_prefix().items()}
+        contents = {"json": [structure.dumps(self)], "params": serialise(arrays)}
+        write_files({f"{os.fspath(prefix)}-model.{kind}": x for kind, x in contents.items()})
+
+    def load(self, prefix: PathLike) -> None:
+        """Read what `save` wrote, into a network that the same code has built."""
+        structure.restore(self, f"{os.fspath(prefix)}-model.json")
+        self.load_parameters(f"{os.fspath(prefix)}-model.params")
 
     def _alias(self) -> str:
         """What its prefix is made from."""
