@@ -123,10 +123,12 @@ class Parameter:
                 stacklevel=2,
             )
             return
+        if not is_known(self.shape) and not self._allow_deferred_init:
+            raise self._lacks_shape()
         default = initializer.create(default_init or "uniform")
-        self._data = self._grad = None
         self._deferred_init = init or self.init or default, _as_contexts(ctx), default, None
-        if is_known(self.shape) or not self._allow_deferred_init:
+        self._data = self._grad = None
+        if is_known(self.shape):
             self._finish_deferred_init()
 
     def data(self, ctx: Context | None = None) -> NDArray:
@@ -217,6 +219,12 @@ class Parameter:
                 f"Parameter {self.name!r} has shape {self._shape}, not {shape}"
             ) from None
 
+    def _lacks_shape(self) -> MXNetError:
+        return _Mismatch(
+            f"Parameter {self.name!r} cannot be initialized with the shape {self.shape}",
+            "give it all its sizes, such as a layer's in_units or in_channels",
+        )
+
     def _copies(self) -> list[NDArray]:
         if self._deferred_init:
             raise DeferredInitializationError(
@@ -260,10 +268,7 @@ class Parameter:
             return
         init, contexts, default, data = self._deferred_init
         if not is_known(self.shape):
-            raise _Mismatch(
-                f"Parameter {self.name!r} cannot be initialized with the shape {self.shape}",
-                "give it all its sizes, such as a layer's in_units or in_channels",
-            )
+            raise self._lacks_shape()
         if data is None:
             data, own = nd.zeros(self.shape, cpu(), self.dtype), initializer.create(init)
             with autograd.pause():

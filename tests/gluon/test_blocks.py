@@ -308,6 +308,8 @@ def test_a_modules_checkpoint_needs_no_labels(hybrid):
             images = array([[[[0, -1, 2], [0, 0, 0], [3, 0, -4]]]] * rows, ctx=ctx)
             wanted = np.load(SAMPLES / "net-output.npy").repeat(rows, 0)
             np.testing.assert_allclose(outer(images), wanted, 1e-5)
+    with autograd.record(), pytest.raises(mx.MXNetError, match="no values for 'softmax_label'"):
+        outer(images)
 
 
 def test_a_symbol_block_takes_its_types_and_even_a_label_from_the_file(tmp_path):

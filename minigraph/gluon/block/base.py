@@ -182,8 +182,8 @@ class Block:
 
         With `cast_dtype`, the type that is kept is the "current" or the "saved" one.
         """
-        arrays = load_named(filename)
-        _as_named_in(without_prefixes(arrays), self).load_dict(
+        arrays = without_prefixes(load_named(filename))
+        as_named_in(arrays, self).load_dict(
             arrays, ctx, allow_missing, ignore_extra, "", filename, cast_dtype, dtype_source
         )
 
@@ -236,7 +236,7 @@ def _hides_a_block(value: Any, owner: Block) -> bool:
     )
 
 
-def _as_named_in(arrays: Mapping[str, Any], block: Block) -> ParameterDict:
+def as_named_in(arrays: Mapping[str, Any], block: Block) -> ParameterDict:
     """A block's parameters, under whichever of the three kinds of name fits a file best."""
     full = dict(block.collect_params().items())
     short = {name.removeprefix(block.prefix): param for name, param in full.items()}

@@ -12,9 +12,12 @@ from minigraph.base import MXNetError, require_type, suggest
 from minigraph.formats.files import PathLike
 from minigraph.frontend.names import name_some
 from minigraph.gluon.block.base import Block
+from minigraph.gluon.block.labels import ZeroLabels
 from minigraph.gluon.block.nesting import _flatten, leaves, restore, without_last_nones
 from minigraph.gluon.parameter import DeferredInitializationError, Parameter, ParameterDict
+from minigraph.graph.names import is_label
 from minigraph.graph.node import Entry, ancestors
+from minigraph.graph.spec import is_known
 from minigraph.ndarray.cached import CachedOp
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.runtime.options import BindOptions
@@ -41,6 +44,7 @@ class HybridBlock(Block):
         self._cached_op: CachedOp | None = None
         # For each input of the graph: (True, its position in the data) or (False, a parameter).
         self._cached_op_args: list[tuple[bool, Any]] = []
+        self._zero_labels: ZeroLabels | None = None
         self._in_format: Any = None
         self._out_format: Any = None
         self._callback: Callable[..., Any] | None = None
@@ -170,44 +174,30 @@ class HybridBlock(Block):
                 setattr(params[name], attr, fact)
 
     def _build_cache(self, *args: Any) -> None:
-        (_, graph), params = self._get_graph(*args), parameters_of(self)
-        data = {name: number for number, name in enumerate(self._names_of_data())}
-        names = graph.list_inputs()
-        if unknown := [name for name in names if name not in data and name not in params]:
+        (inputs, graph), params = self._get_graph(*args), parameters_of(self)
+        names, given = graph.list_inputs(), [str(variable.name) for variable in inputs]
+        others = [name for name in names if name not in given and name not in params]
+        if unknown := [name for name in others if not is_label(name)]:
             raise MXNetError(
                 f"{self.name} reads {name_some(unknown)}, which it neither takes nor owns",
                 "register every block that it calls, and give every operator all its inputs",
             )
+        data = {name: number for number, name in enumerate(given + others)}
         _finish(self, [params[name] for name in names if name not in data], args)
         self._cached_op_args = [(x in data, data[x] if x in data else params[x]) for x in names]
+        self._zero_labels = ZeroLabels(graph, others, given, params) if others else None
         if self._callback:
             graph = sym.Group([graph, Symbol([entry for _, _, entry in _watched(self)])])
         self._cached_op = CachedOp(graph, self._flags, options=self._bind_options, data=list(data))
 
-    def _names_of_data(self) -> list[str]:
-        return [variable.name for variable in self._cached_graph[0]]
-
-    def _values_of_data(self, args: Sequence[Any]) -> list[Any]:
-        values, in_format = _flatten(args, "input")
-        if without_last_nones(in_format) != without_last_nones(self._in_format):
-            raise ValueError(
-                f"{self.name} was traced for arguments nested as {self._in_format}, not as "
-                f"{in_format}, where -1 is None. To fix: call hybridize again."
-            )
-        return [value for value in values if value is not None]
-
     def _call_cached_op(self, *args: Any) -> Any:
-        if not self._cached_graph:
-            self._get_graph(*args)
-        data = self._values_of_data(args)
+        self._get_graph(*args)
+        data = flat_inputs(self, args)
         if self._cached_op is None:
             self._build_cache(*args)
         assert self._cached_op is not None
-        try:
-            arrays = [data[x] if is_data else x.data() for is_data, x in self._cached_op_args]
-        except DeferredInitializationError:  # it was initialized anew, or given values early
-            self._build_cache(*args)
-            arrays = [data[x] if is_data else x.data() for is_data, x in self._cached_op_args]
+        data += self._zero_labels.for_batch(data) if self._zero_labels else []
+        arrays = [data[x] if is_data else x.data() for is_data, x in self._cached_op_args]
         results: Any = self._cached_op(*arrays)
         outputs = iter([results] if isinstance(results, NDArray) else results)
         nested = restore(outputs, self._out_format)
@@ -223,6 +213,16 @@ def parameters_of(block: Block) -> dict[str, Parameter]:
     return {param.name: param for param in found}
 
 
+def flat_inputs(block: HybridBlock, args: Sequence[Any]) -> list[Any]:
+    values, in_format = _flatten(args, "input")
+    if without_last_nones(in_format) != without_last_nones(block._in_format):
+        raise ValueError(
+            f"{block.name} was traced for arguments nested as {block._in_format}, not as "
+            f"{in_format}, where -1 is None. To fix: call hybridize again."
+        )
+    return [value for value in values if value is not None]
+
+
 def _trace(block: HybridBlock, args: Sequence[Any]) -> Any:
     variables = {name: param.var() for name, param in block._reg_params.items()}
     with block.name_scope():
@@ -235,10 +235,10 @@ def _present(args: Any, role: str) -> list[Any]:
 
 def _finish(block: HybridBlock, params: Sequence[Parameter], args: Sequence[Any]) -> None:
     """Give their shapes and values to the parameters that have waited for a batch."""
-    if any(param._deferred_init for param in params):
+    if any(param._deferred_init and not is_known(param.shape) for param in params):
         block.infer_shape(*args)
-        for param in params:
-            param._finish_deferred_init()
+    for param in params:
+        param._finish_deferred_init()
 
 
 def _watched(block: HybridBlock) -> Iterator[tuple[str, str, Entry]]:

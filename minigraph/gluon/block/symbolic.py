@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from minigraph import ndarray as nd
 from minigraph import symbol as sym
 from minigraph.base import FLOAT16, MXNetError, require_type
 from minigraph.formats.files import PathLike
-from minigraph.gluon.block.hybrid import HybridBlock
+from minigraph.gluon.block.base import as_named_in
+from minigraph.gluon.block.hybrid import HybridBlock, flat_inputs
 from minigraph.gluon.block.nesting import _flatten, leaves, restore
 from minigraph.gluon.block.scope import _BlockScope
 from minigraph.gluon.parameter import Contexts, ParameterDict
-from minigraph.graph.infer import infer_shapes, infer_types
+from minigraph.graph.infer import infer_types
 from minigraph.graph.names import is_label
 from minigraph.graph.node import Entry
 from minigraph.ndarray.stored import load_named, without_prefixes
@@ -44,19 +44,15 @@ class SymbolBlock(HybridBlock):
                 raise MXNetError(f"the input {variable.name!r} is not a variable")
         self._cached_graph = leaves(variables), sym.Group(leaves(results))
 
-        graph, names = Inventory(self._cached_graph[1]._outputs), super()._names_of_data()
+        graph = Inventory(self._cached_graph[1]._outputs)
         declared = {x.name: x.infer_type_partial()[1][0] for x in leaves(variables)}
         dtypes = infer_types(graph.nodes, {key: np.dtype(x) for key, x in declared.items() if x})
-        self._zero_labels: dict[str, Any] = {}
-        self._specs_of_labels: object = None
         for node in graph.arguments + graph.states:
-            if node.name in names or self.params._get_impl(node.name) is not None:
-                continue
-            if is_label(node.name):
-                self._zero_labels[node.name] = None
+            name = node.name
+            if name in declared or self.params._get_impl(name) is not None or is_label(name):
                 continue
             dtype = dtypes[Entry(node)].type if Entry(node) in dtypes else np.float32
-            param = self.params.get(node.name, dtype=dtype, allow_deferred_init=True)
+            param = self.params.get(name, dtype=dtype, allow_deferred_init=True)
             if node in graph.states:  # a variance must not start from random numbers
                 param.grad_req, param.init = "null", node.attrs.get("__init__")
         start = len(os.path.commonprefix(list(self.params)))  # noqa: RUF071
@@ -90,7 +86,7 @@ class SymbolBlock(HybridBlock):
         if not isinstance(values[0], Symbol):
             with values[0].context:
                 return self._call_cached_op(*args)
-        given = zip(inputs, super()._values_of_data(args), strict=True)
+        given = zip(inputs, flat_inputs(self, args), strict=True)
         used = set(graph.list_inputs())
         outputs = graph(**{x.name: value for x, value in given if x.name in used})
         return restore(iter(outputs), self._out_format)
@@ -105,13 +101,17 @@ class SymbolBlock(HybridBlock):
         dtype_source: str = "current",
     ) -> None:
         """A graph may not say what its types are, so without `cast_dtype` the file decides."""
-        if self._zero_labels:
-            for name in self._zero_labels.keys() & without_prefixes(load_named(filename)).keys():
-                self._reg_params[name] = self.params.get(name, grad_req="null")
-                del self._zero_labels[name]
-                self._clear_cached_op()
+        (inputs, graph), arrays = self._cached_graph, without_prefixes(load_named(filename))
+        taken = {*self.params, *(variable.name for variable in inputs)}
+        for name in arrays.keys() & (
+            set(graph.list_inputs()) - taken
+        ):  # named as if it were a label
+            self._reg_params[name] = self.params.get(name, grad_req="null")
+            self._clear_cached_op()
         source = dtype_source if cast_dtype else "saved"
-        super().load_parameters(filename, ctx, allow_missing, ignore_extra, True, source)
+        as_named_in(arrays, self).load_dict(
+            arrays, ctx, allow_missing, ignore_extra, "", filename, True, source
+        )
 
     def cast(self, dtype: Any) -> None:
         """As in `nn.BatchNorm`, the parameters that go with running statistics stay float32."""
@@ -126,24 +126,3 @@ class SymbolBlock(HybridBlock):
 
     def _clear_cached_op(self) -> None:
         self._cached_op, self._cached_op_args = None, []
-
-    def _names_of_data(self) -> list[str]:
-        return [*super()._names_of_data(), *self._zero_labels]
-
-    def _values_of_data(self, args: Sequence[Any]) -> list[Any]:
-        data = super()._values_of_data(args)
-        specs = [(x.shape, x.dtype, x.context) for x in data]
-        if self._zero_labels and specs != self._specs_of_labels:
-            graph = Inventory(self._cached_graph[1]._outputs)
-            known = {**dict(self.params.items()), **dict(zip(self._names_of_data(), data))}  # noqa: B905
-            shapes = infer_shapes(graph.nodes, {key: x.shape for key, x in known.items()})
-            dtypes = infer_types(
-                graph.nodes, {k: np.dtype(x.dtype) for k, x in known.items()}, True
-            )
-            for label in map(Entry, graph.variables):
-                if label.name in self._zero_labels:
-                    if label not in shapes:
-                        raise MXNetError(f"{label.name!r} has no values", "list it in the inputs")
-                    self._zero_labels[label.name] = nd.zeros(shapes[label], None, dtypes[label])
-            self._specs_of_labels = specs
-        return [*data, *self._zero_labels.values()]

@@ -159,9 +159,10 @@ class Optimizer:
             given = {key: x for key, x in getattr(self, kind).items() if implied.get(key) != x}
             getattr(self, f"set_{kind}")(given)
 
-    def _update_count(self, index: Index) -> None:
-        count = self._index_update_count.get(index, self.begin_num_update) + 1
-        self._index_update_count[index], self.num_update = count, max(count, self.num_update)
+    def _update_count(self, index: Index | list[Index] | tuple[Index, ...]) -> None:
+        for each in index if isinstance(index, list | tuple) else [index]:
+            count = self._index_update_count.get(each, self.begin_num_update) + 1
+            self._index_update_count[each], self.num_update = count, max(count, self.num_update)
 
     def _factor(self, kind: str, index: Index) -> float:
         if index in self.param_dict:

@@ -31,8 +31,8 @@ def sequence(mx, *layers):
     return net
 
 
-def weights(*nets):
-    params = [param for net in nets for param in net.collect_params().values()]
+def weights(net, select=None):
+    params = net.collect_params(select).values()
     return np.concatenate([x.asnumpy().ravel() for param in params for x in param.list_data()])
 
 
@@ -120,7 +120,9 @@ def dcgan(mx, hybrid):
         generators_loss.backward()
         trainers[0].step(5)
         losses.append([critics_loss.asnumpy(), generators_loss.asnumpy()])
-    return [np.array(losses), weights(generator, critic), generator(noise).asnumpy()]
+    # MXNet moves running statistics in backward, and so meets the critic's batches in another order.
+    learnt = weights(critic, ".*(weight|gamma|beta)")
+    return [np.array(losses), weights(generator), learnt, generator(noise).asnumpy()]
 
 
 def on_two_contexts(mx, halves=False, **settings):
