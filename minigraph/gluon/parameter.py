@@ -45,6 +45,8 @@ class Parameter:
     A 0 in `shape` is a size that the first batch decides, if `allow_deferred_init` is set.
     """
 
+    _trainer = None  # it needs none, but subclasses that wrap a parameter copy this
+
     def __init__(
         self,
         name: str,
@@ -67,6 +69,7 @@ class Parameter:
         self._data: list[NDArray] | None = None
         self._grad: list[NDArray] | None = None
         self._ctx_list: list[Context] = []
+        self._ctx_map: dict[tuple[bool, int], int] = {}  # the position of each device's copy
         # All of a sparse parameter. Its copies hold only the rows that were last asked for.
         self._whole: NDArray | None = None
         # While it waits for its shape: the initializer, contexts, default initializer and values.
@@ -133,7 +136,8 @@ class Parameter:
 
     def data(self, ctx: Context | None = None) -> NDArray:
         """The copy on `ctx`. By default that is the only copy, or else the current context's."""
-        return self._on(self.list_data(), ctx)
+        array: NDArray = self._check_and_get(self.list_data(), ctx)
+        return array
 
     def list_data(self) -> list[NDArray]:
         if self._stype != "default":
@@ -142,13 +146,14 @@ class Parameter:
 
     def row_sparse_data(self, row_id: NDArray) -> NDArray:
         """The copy on `row_id`'s context, holding only those rows."""
-        return self._on(self._pull_rows(row_id, everywhere=False), None)
+        return self._pull_rows(row_id, everywhere=False)[0]
 
     def list_row_sparse_data(self, row_id: NDArray) -> list[NDArray]:
         return self._pull_rows(row_id, everywhere=True)
 
     def grad(self, ctx: Context | None = None) -> NDArray:
-        return self._on(self.list_grad(), ctx)
+        array: NDArray = self._check_and_get(self.list_grad(), ctx)
+        return array
 
     def list_grad(self) -> list[NDArray]:
         self._copies()
@@ -238,16 +243,15 @@ class Parameter:
             )
         return self._data
 
-    def _on(self, arrays: list[NDArray], ctx: Context | None) -> NDArray:
+    def _check_and_get(self, arr_list: Any, ctx: Any) -> Any:
+        """Of its copies or gradients, the one on `ctx`, or all of them if `ctx` is `list`."""
+        arrays = arr_list or self._copies()
+        if ctx is list:
+            return arrays
         if ctx is None and len(arrays) == 1:
             return arrays[0]
-        ctx = as_context(ctx)
-        for array, own in zip(arrays, self._ctx_list, strict=True):
-            # Pinned and shared memory count as the CPU's.
-            if own.device_id == ctx.device_id and (own.device_type == "gpu") == (
-                ctx.device_type == "gpu"
-            ):
-                return array
+        if (index := self._ctx_map.get(_device(ctx := as_context(ctx)))) is not None:
+            return arrays[index]
         raise MXNetError(
             f"Parameter {self.name!r} was not initialized on {ctx}, but on {self._ctx_list}",
             "move the data with as_in_context, or the parameters with reset_ctx",
@@ -260,7 +264,7 @@ class Parameter:
             raise MXNetError(f"Parameter {self.name!r} is not row_sparse", "use data")
         rows = _some_rows(self._whole, row_id)
         with autograd.pause():
-            wanted = copies if everywhere else [self._on(copies, row_id.context)]
+            wanted = copies if everywhere else [self._check_and_get(copies, row_id.context)]
             return [rows.copyto(array) for array in wanted]
 
     def _finish_deferred_init(self) -> None:
@@ -286,6 +290,7 @@ class Parameter:
             self._data = [data.copyto(ctx) for ctx in ctx_list]
             self._whole = None if self._stype == "default" else data.copyto(ctx_list[0])
         self._ctx_list, self._deferred_init = list(ctx_list), ()
+        self._ctx_map = {_device(ctx): index for index, ctx in enumerate(ctx_list)}
         self._init_grad()
 
     def _init_grad(self) -> None:
@@ -353,6 +358,10 @@ def _as_shape(shape: Any) -> Shape | None:
         return None
     sizes = [shape] if isinstance(shape, SupportsIndex) and not np.ndim(shape) else shape
     return tuple(0 if size == -1 else int(size) for size in sizes)
+
+
+def _device(ctx: Context) -> tuple[bool, int]:
+    return ctx.device_type == "gpu", ctx.device_id  # pinned and shared memory count as the CPU's
 
 
 def _as_contexts(ctx: Contexts) -> list[Context]:

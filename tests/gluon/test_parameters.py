@@ -131,6 +131,27 @@ def test_a_copy_has_its_own_gradient(clone):
     assert (listed(other.grad()), listed(param.grad())) == ([3, 3], [0, 0])
 
 
+def test_a_subclass_can_wrap_a_parameter_through_its_private_members():
+    class Doubled(Parameter):
+        def __init__(self, inner):
+            super().__init__(inner.name, inner.grad_req, inner._shape)
+            for name in "_var", "_data", "_grad", "_ctx_list", "_ctx_map", "_trainer":
+                setattr(self, name, getattr(inner, name))
+
+        def data(self, ctx=None):
+            return self._check_and_get(self._data, ctx) * 2
+
+    net = nn.Dense(1, use_bias=False, in_units=1)
+    net.initialize("ones", TWO)
+    net.params._params[net.weight.name] = net._reg_params["weight"] = Doubled(net.weight)
+    for hybrid in False, True:
+        net.hybridize(hybrid)
+        with autograd.record():
+            y = net(array([[3 + hybrid]], ctx=TWO[1]))
+        y.backward()
+        assert y.asscalar() == net.weight.grad(TWO[1]).asscalar() == 6 + 2 * hybrid
+
+
 def test_a_constant_ignores_initializers_and_requests():
     params = ParameterDict("p_")
     constant = params.get_constant("c", [[1, 2]])

@@ -113,6 +113,20 @@ def test_a_users_optimizer_and_a_users_reduction():
     assert values(params) == [-15]
 
 
+def test_a_users_optimizer_may_count_a_list_of_indices():
+    class Counts(mx.optimizer.Optimizer):
+        def update(self, index, weight, grad, state):
+            self._update_count([index])
+            weight[:] = self._index_update_count[index] * self._get_lrs([index])[0]
+
+    params = zeros("ab")
+    trainer = Trainer(params, Counts(learning_rate=2))
+    for _ in range(3):
+        give(params[0], 1), give(params[1], 1)
+        trainer.step(1)
+    assert values(params) == [6, 6]
+
+
 def test_bad_arguments():
     with pytest.raises(TypeError, match="a dict or a list of Parameters, not HybridSequential"):
         Trainer(network(), "sgd")
