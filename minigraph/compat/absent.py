@@ -9,11 +9,12 @@ from typing import Any, NoReturn
 
 from minigraph.base import NotOffered, cached
 
-_GLUON_MEND = "export a Gluon model with MXNet, and load it with mx.gluon.SymbolBlock.imports"
+_NUMPY_MODE = ("np", "npx", "numpy", "numpy_extension")
 
 
 def not_offered(path: str) -> NotOffered:
-    return NotOffered(f"mx.{path}", _GLUON_MEND if path.startswith("gluon.") else None)
+    is_numpy = path.partition(".")[0] in _NUMPY_MODE
+    return NotOffered(f"mx.{path}", "use mx.nd, as there is no NumPy mode" if is_numpy else None)
 
 
 class Absent(ModuleType):

@@ -6,7 +6,8 @@ import functools
 import warnings
 from collections import OrderedDict
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
-from typing import Any, SupportsIndex
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -356,7 +357,7 @@ def _fill(value: NDArray, name: str, array: NDArray) -> None:
 def _as_shape(shape: Any) -> Shape | None:
     if shape is None:
         return None
-    sizes = [shape] if isinstance(shape, SupportsIndex) and not np.ndim(shape) else shape
+    sizes: Any = [shape] if isinstance(shape, Real) else shape
     return tuple(0 if size == -1 else int(size) for size in sizes)
 
 
@@ -365,7 +366,7 @@ def _device(ctx: Context) -> tuple[bool, int]:
 
 
 def _as_contexts(ctx: Contexts) -> list[Context]:
-    listed = ctx if isinstance(ctx, list | tuple) else [ctx]
+    listed: Any = ctx if isinstance(ctx, list | tuple) else [ctx]
     return list(dict.fromkeys(map(as_context, listed))) or [current_context()]
 
 

@@ -59,8 +59,9 @@ class Trainer:
         self._optimizer = optimizers.create(optimizer, **(optimizer_params or {}))
         self._optimizer.param_dict = dict(enumerate(self._params))
         self._scale, self._update_on_kvstore = self._optimizer.rescale_grad, update_on_kvstore
-        is_made = kvstore is None or isinstance(kvstore, kv.KVStore)
-        self._kvstore: Any = kvstore if is_made else kv.create(kvstore)  # type: ignore[arg-type]
+        if kvstore is not None and not isinstance(kvstore, kv.KVStore):
+            kvstore = kv.create(kvstore)
+        self._kvstore: Any = kvstore
         if compression_params and self._kvstore:
             self._kvstore.set_gradient_compression(compression_params)
         # Where gradients are summed, the first context takes the step and the others copy it.

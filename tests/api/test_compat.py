@@ -21,7 +21,7 @@ from mxnet.symbol import Variable, relu
 import minigraph, sibling
 assert F is nd is minigraph.nd and Module is mx.mod.Module and mx.__version__ == "1.9.1"
 print(relu(Variable("x")).eval(x=nd.array([-1, 2]))[0].asnumpy(), sys.argv[1:], __name__)
-for use in (autograd.record, gluon.nn.Dense, gluon.HybridBlock):
+for use in (autograd.record, gluon.HybridBlock, mx.np.ones, mx.npx.set_np):
     try:
         use()
     except mx.MXNetError as error:
@@ -38,7 +38,7 @@ def test_a_script_runs_without_an_edit(tmp_path):
         "[0. 2.] ['--flag'] __main__",
         *(
             f"minigraph does not offer mx.{name}"
-            for name in ("autograd.record", "gluon.nn.Dense", "gluon.HybridBlock")
+            for name in ("np.ones", "npx.set_np")
         ),
     ]
 

@@ -179,7 +179,8 @@ for param in *params, table:
 trainer = Trainer([*params, table], "sgd", {"learning_rate": 1}, "dist_sync")
 for ctx in contexts:
     with mx.autograd.record():
-        row = mx.nd.Embedding(mx.nd.array([store.rank], ctx), table.data(ctx), 2, 1, sparse_grad=True)
+        word = mx.nd.array([store.rank], ctx)
+        row = mx.nd.Embedding(word, table.data(ctx), 2, 1, sparse_grad=True)
         y = (a.data(ctx) + b.data(ctx) + c.data(ctx)) * (1 + store.rank) + row * (3 + store.rank)
     y.backward()
 trainer.step(1)

@@ -120,7 +120,7 @@ def dcgan(mx, hybrid):
         generators_loss.backward()
         trainers[0].step(5)
         losses.append([critics_loss.asnumpy(), generators_loss.asnumpy()])
-    # MXNet moves running statistics in backward, and so meets the critic's batches in another order.
+    # MXNet moves running statistics in backward, so it meets the critic's batches in reverse.
     learnt = weights(critic, ".*(weight|gamma|beta)")
     return [np.array(losses), weights(generator), learnt, generator(noise).asnumpy()]
 
