@@ -22,6 +22,9 @@ from minigraph.gluon.block.scope import _BlockScope
 from minigraph.gluon.block.summary import summarise
 from minigraph.gluon.parameter import Contexts, Parameter, ParameterDict
 from minigraph.ndarray.stored import load_named, serialise, without_prefixes
+from minigraph.runtime.context import Context
+from minigraph.runtime.options import BindOptions
+from minigraph.symbol.executor import Executor
 
 
 class Block:
@@ -157,6 +160,23 @@ class Block:
     def summary(self, *inputs: Any) -> None:
         """Run on these inputs, and print each layer's output shape and number of parameters."""
         print(summarise(self, inputs))
+
+    def simple_bind(
+        self,
+        ctx: Context,
+        grad_req: str | Mapping[str, str] = "write",
+        type_dict: Mapping[str, Any] | None = None,
+        *,
+        options: BindOptions | None = None,
+        **shapes: Any,
+    ) -> Executor:
+        """An executor of its graph, on copies of its parameters, for the memory plan or profile.
+
+        `shapes` are those of its inputs, in their order and by any names.
+        """
+        from minigraph.gluon import tracing  # which needs the subclasses
+
+        return tracing.simple_bind(self, ctx, grad_req, type_dict, options, shapes)
 
     def save_parameters(self, filename: PathLike, deduplicate: bool = False) -> None:
         """Save by the attributes' names. With `deduplicate`, a shared parameter is saved once."""
