@@ -39,6 +39,7 @@ _LAZY = {
     **{name: name for name in ("extend", "gluon", "model", "profiler", "test_utils", "viz")},
     **{name: name for name in ("autograd", "image", "onnx", "recordio", "rnn")},
     **{name: f"compat.{name}" for name in ("contrib", "executor_manager", "log", "util")},
+    "registry": "compat.registry",
     **{
         name: f"train.{name}"
         for name in ("callback", "initializer", "io", "kvstore", "lr_scheduler")

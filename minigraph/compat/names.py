@@ -9,6 +9,7 @@ MOVED = {
     "base.integer_types": "compat.util:integer_types",
     "base.py_str": "compat.util:py_str",
     "base.__version__": "compat.importing:MXNET_VERSION",
+    "contrib.onnx": "onnx",
     "gluon.SymbolBlock": "gluon:SymbolBlock",
     "gluon.block.SymbolBlock": "gluon:SymbolBlock",
     "gluon.nn.SymbolBlock": "gluon:SymbolBlock",
@@ -31,6 +32,7 @@ MOVED = {
     "ndarray._DTYPE_NP_TO_MX": "compat.util:CODES_BY_TYPE",
     "ndarray.gen_op": "ndarray.op",
     "ndarray.utils": "ndarray",
+    "onnx.mx2onnx": "onnx",
     "optimizer.optimizer": "train.optimizer",
     "symbol.gen_op": "symbol.op",
 }
@@ -45,7 +47,7 @@ _DRAWS = "exponential gamma poisson *negative_binomial multinomial shuffle"
 # By the module that lacks them. Every name inside one of these is lacking too.
 NOT_OFFERED = {
     "": """
-        autograd rnn onnx np npx numpy numpy_extension np_symbol
+        np npx numpy numpy_extension np_symbol
         np_array np_shape set_np_shape use_np use_np_array use_np_shape
         engine error libinfo library misc notebook registry rtc runtime th torch
     """,
@@ -54,7 +56,7 @@ NOT_OFFERED = {
         mx_float_p mx_int mx_uint ctypes2buffer ctypes2numpy_shared build_param_doc data_dir
         NotSupportedForSparseNDArray classproperty with_metaclass
     """,
-    "contrib": "autograd io onnx quant quantization tensorboard text",
+    "contrib": "autograd io quant quantization tensorboard text",
     "executor_manager": "DataParallelExecutorGroup DataParallelExecutorManager",
     "gluon": """
         Block Constant DeferredInitializationError HybridBlock Parameter ParameterDict Trainer
@@ -67,6 +69,7 @@ NOT_OFFERED = {
     "ndarray": f"{_IN_BOTH} imdecode onehot_encode *indexing_* get_oshape_of_gather_nd_op",
     "ndarray.contrib": _CONTRIB,
     "ndarray.random": _DRAWS,
+    "onnx": "import_model import_to_gluon onnx2mx",
     "optimizer": "contrib NDabs",
     "profiler": "set_kvstore_handle",
     "random": f"{_DRAWS} *_like",

@@ -44,6 +44,7 @@ if __name__ == "__main__":
     os.environ.update(
         MXNET_MKLDNN_ENABLED="0", MXNET_SUBGRAPH_BACKEND="NONE", MXNET_ENGINE_TYPE="NaiveEngine"
     )
+    os.environ["MXNET_USE_MKLDNN_RNN"] = "0"  # or RNN fails without MKL-DNN
     import mxnet
 
     for area in (AREAS[name] for name in sys.argv[1:] or AREAS):
