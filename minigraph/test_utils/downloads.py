@@ -3,30 +3,22 @@
 from __future__ import annotations
 
 import bz2
-import contextlib
-import functools
-import http.client
 import logging
 import os
 import tempfile
-import urllib.error
-import urllib.parse
-import urllib.request
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from minigraph.base import Array, MXNetError
+from minigraph.base import Array
+from minigraph.formats.downloads import fetch, mirrored, pieces, reading
 from minigraph.formats.files import PathLike, write_files
+from minigraph.formats.idx import read_idx
 from minigraph.train.io import MNISTIter
-from minigraph.train.io.mnist import _read_idx
 
-_PIECE_BYTES = 1 << 20
-_TIMEOUT_SECONDS = 60
 _MNIST = {
     f"{part}_{role}": f"{prefix}-{kind}-ubyte"
     for part, prefix in (("train", "train"), ("test", "t10k"))
@@ -66,40 +58,11 @@ def download(
     if os.path.exists(path) and not overwrite:
         logging.info("%s exists, skipping download", path)
         return path
-    if urllib.parse.urlsplit(url).scheme not in ("http", "https"):
-        raise ValueError(f"a URL must start with http:// or https://, and {url!r} does not")
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    for _ in range(retries - 1):
-        with contextlib.suppress(_Interrupted):
-            return _save(url, path)
-    return _save(url, path)
-
-
-class _Interrupted(MXNetError):
-    """A failure that another attempt may not meet."""
-
-
-def _save(url: str, path: str) -> str:
-    write_files({path: _fetch(url, path)})
-    logging.info("downloaded %s into %s", url, path)
-    return path
-
-
-def _fetch(url: str, path: str) -> Iterator[bytes]:
-    try:
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-            yield from iter(functools.partial(response.read, _PIECE_BYTES), b"")
-            if response.length:
-                raise ConnectionError(f"the last {response.length} bytes did not come")
-    except (OSError, http.client.HTTPException) as error:
-        is_refused = isinstance(error, urllib.error.HTTPError) and error.code < 500
-        raise (MXNetError if is_refused else _Interrupted)(
-            f"{url} could not be downloaded: {error}", f"put a copy of it at {path}"
-        ) from None
+    return fetch(url, path, retries)
 
 
 def _url(path: str, site: str = "http://data.mxnet.io") -> str:
-    return f"{(os.environ.get('MINIGRAPH_DATA_MIRROR') or site).rstrip('/')}/{path}"
+    return mirrored(site) + path
 
 
 def download_model(
@@ -131,9 +94,9 @@ def get_mnist(path: PathLike = "") -> dict[str, Array]:
     for key, name in _MNIST.items():
         file = download(_url(f"data/mnist/{name}.gz"), dirname=path)
         if key.endswith("data"):
-            arrays[key] = _read_idx(file, 3)[:, None] / np.float32(255)
+            arrays[key] = read_idx(file, 3)[:, None] / np.float32(255)
         else:
-            arrays[key] = _read_idx(file, 1).astype(np.int8)
+            arrays[key] = read_idx(file, 1).astype(np.int8)
     return arrays
 
 
@@ -186,14 +149,14 @@ def get_bz2_data(data_dir: PathLike, data_name: str, url: str, data_origin_name:
 
 
 def _decompressed(archive: str) -> Iterator[bytes]:
-    with _reading(archive, (EOFError, OSError)), bz2.open(archive) as file:
-        yield from iter(functools.partial(file.read, _PIECE_BYTES), b"")
+    with reading(archive, OSError), bz2.open(archive) as file:
+        yield from pieces(file)
 
 
 def _unzip(archive: str, folder: PathLike) -> None:
     """A file is moved into place only when it is whole, as a later call will trust it."""
     with (
-        _reading(archive, (EOFError, zipfile.BadZipFile, zlib.error)),
+        reading(archive),
         zipfile.ZipFile(archive) as members,
         tempfile.TemporaryDirectory(dir=folder) as staging,
     ):
@@ -203,12 +166,3 @@ def _unzip(archive: str, folder: PathLike) -> None:
                 target = Path(folder, source.relative_to(staging))
                 target.parent.mkdir(parents=True, exist_ok=True)
                 source.replace(target)
-
-
-@contextlib.contextmanager
-def _reading(archive: str, damage: tuple[type[Exception], ...]) -> Iterator[None]:
-    try:
-        yield
-    except damage as error:
-        mend = "delete it, so that it is fetched again"
-        raise MXNetError(f"{archive} is truncated or damaged: {error}", mend) from None

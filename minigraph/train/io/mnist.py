@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import gzip
 import inspect
-import math
 import warnings
-import zlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from minigraph.base import FLOAT32, Array, MXNetError, as_dtype, is_floating, suggest
+from minigraph.base import FLOAT32, MXNetError, as_dtype, is_floating, suggest
 from minigraph.formats.files import PathLike
-from minigraph.formats.kinds import identify
+from minigraph.formats.idx import read_idx
 from minigraph.train.io.arrays import NDArrayIter, Ready
 from minigraph.train.io.batch import MXDataIter
 
@@ -48,7 +44,7 @@ class MNISTIter(NDArrayIter, MXDataIter):
         dtype = as_dtype(dtype or FLOAT32)
         if not is_floating(dtype):
             raise MXNetError(f"pixels are under 1, so in {dtype} all would be 0", "use 'float32'")
-        images, labels = _read_idx(image, 3), _read_idx(label, 1)
+        images, labels = read_idx(image, 3), read_idx(label, 1)
         if len(images) != len(labels):
             raise MXNetError(
                 f"{image} has {len(images)} images, but {label} has {len(labels)} labels"
@@ -63,21 +59,3 @@ class MNISTIter(NDArrayIter, MXDataIter):
         pixels = pixels.reshape(len(rows), -1) if flat else pixels
         data, classes = Ready(pixels), Ready(labels[rows].astype(dtype))
         super().__init__(data, classes, batch_size, False, "discard", data_name, label_name)
-
-
-def _read_idx(path: PathLike, rank: int) -> Array:
-    content = Path(path).read_bytes()
-    try:
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (EOFError, OSError, zlib.error) as error:
-        raise MXNetError(f"{path} is truncated or damaged: {error}") from None
-    start = 4 + 4 * rank
-    if len(content) < start or content[:4] != bytes([0, 0, 8, rank]):
-        kind = identify(content) or "something else"
-        raise MXNetError(
-            f"{path} is not an IDX file of {'images' if rank > 1 else 'labels'}: it is {kind}"
-        )
-    shape = np.frombuffer(content, ">u4", rank, 4).tolist()
-    if len(content) - start != math.prod(shape):
-        raise MXNetError(f"{path} is truncated or damaged: it claims the shape {shape}")
-    return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
