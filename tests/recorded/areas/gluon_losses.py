@@ -99,7 +99,7 @@ def _concurrent(mx, kind):
     nn, random = mx.gluon.nn, Draw(mx, "concurrent").random
     net = getattr(mx.gluon.contrib.nn, kind)(axis=0)
     net.add(nn.Activation("tanh"), mx.gluon.contrib.nn.Identity(), nn.Activation("relu"))
-    net.hybridize()
+    net.hybridize(kind != "Concurrent")  # MXNet loses the gradient of a lone hybridized Identity
     x = mx.nd.array(random.randn(2, 3))
     x.attach_grad()
     with mx.autograd.record():
