@@ -93,7 +93,7 @@ class RNN(FloatOp):
 
     def output_names(self) -> Sequence[str]:
         count = (3 if self.mode == "lstm" else 2) if self.state_outputs else 1
-        return ("output", "state", "state_cell")[:count]
+        return ("output", "state_output", "statecell_output")[:count]
 
     def parameter_shapes(self, features: int) -> dict[tuple[int, int, str], Shape]:
         """The parts of `parameters` in their order, by (layer, direction, name)."""
