@@ -209,6 +209,7 @@ class _Applied(Record):
     ) -> None:
         super().__init__(type(function).__name__, sources)
         self.function: Function | None = function
+        self.is_exact = True  # since nothing is known of what it does
         self.inputs, self.outputs = (
             [(x.context, x._tensor.spec) if isinstance(x, NDArray) else None for x in arrays]
             for arrays in (inputs, outputs)

@@ -113,6 +113,7 @@ def _root(head: Value) -> Source:
             "this array has no gradient, as it was not recorded, or not made from a variable",
             "call attach_grad on the variables, and compute it inside `with autograd.record():`",
         )
+    source[0].is_exact = True
     return source
 
 
@@ -217,6 +218,9 @@ def _walk(
                 for n, source in wanted
             }
             shares = record.backward(heads, places)
+            for number in record.exact_inputs():
+                if source := sources[number]:
+                    source[0].is_exact = True
             for number, source in wanted:
                 share, place = shares.get(number), places[number]
                 if isinstance(share, Value) and share._tensor is place:

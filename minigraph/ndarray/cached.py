@@ -19,6 +19,7 @@ from minigraph.ndarray.calls import run_plan, sources_of
 from minigraph.ndarray.compiled import Loan, Plan, Recipe
 from minigraph.ndarray.ndarray import NDArray, deliver, targets_of
 from minigraph.ndarray.tape import modes
+from minigraph.ndarray.zero_size import graph_for
 from minigraph.runtime.backend import allocate, backend_for
 from minigraph.runtime.cache import program_for
 from minigraph.runtime.call import Arena, Call
@@ -139,6 +140,9 @@ class CachedOp:
         return ctx or current_context()
 
     def _graph(self, specs: Sequence[TensorSpec]) -> Graph:
+        return graph_for(self._annotated, specs)
+
+    def _annotated(self, specs: Sequence[TensorSpec]) -> Graph:
         nodes, named = self._nodes, dict(zip(self._names, specs, strict=True))
         shapes = infer_shapes(nodes, {name: spec.shape for name, spec in named.items()})
         dtypes = infer_types(nodes, {name: spec.dtype for name, spec in named.items()})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from minigraph.base import MXNetError
 from minigraph.graph.op import Op
@@ -130,6 +130,9 @@ class Called(Record):
     def is_loss(self) -> bool:
         return self.plan.is_loss
 
+    def exact_inputs(self) -> Iterable[int]:
+        return self.plan.exact_inputs[self.is_exact]
+
     def reads(self) -> Sequence[Tensor]:
         return list(self.kept.values())
 
@@ -154,6 +157,14 @@ class Called(Record):
         for (slot, home), version in zip(compiled.exposed, self.versions, strict=True):
             if kept[slot].storage.version != version:
                 raise self._overwritten(home, kept[slot])
+        # Reading a GPU's labels would make the host wait.
+        for node, home in self.plan.labels if ctx.device_type != "gpu" else ():
+            try:
+                node.hooks.check_label(self.bound[home][0].read(), [x.spec for x in node.inputs])
+            except MXNetError as error:
+                raise error.at(node) from None
+        if not self.is_exact:
+            compiled = self.plan.tolerant or compiled
         frame, shares = compiled.new_frame(), {}
         for slot, tensor in kept.items():
             frame.fill(slot, tensor)

@@ -12,8 +12,10 @@ from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
 from minigraph.base import MXNetError
+from minigraph.families.contraction import Contraction
 from minigraph.families.map import full
 from minigraph.graph.graph import Graph
+from minigraph.graph.node import Entry
 from minigraph.graph.op import Variable
 from minigraph.graph.spec import TensorSpec
 from minigraph.ndarray.higher_order import GradientGraph, gradient_graph
@@ -21,6 +23,7 @@ from minigraph.passes.constants import lift_constants
 from minigraph.passes.gradient import differentiate
 from minigraph.passes.simplify import merge_duplicates
 from minigraph.passes.specialise import expand, lower
+from minigraph.passes.tolerance import find_exact, mark_tolerant
 from minigraph.planning.schedule import Home
 from minigraph.runtime import keys
 from minigraph.runtime.backend import Backend, Frame, allocate
@@ -77,7 +80,8 @@ class Compiled:
         self.backward_own = [(slot, program.specs[x]) for x, slot in own if slot in made]
         # What backward reads of forward's tensors, and those of them that users can write to.
         filled = [*self.inputs, *self.outputs, *self._forward_own]
-        self.kept = [slot for slot, _ in filled if slot in read]
+        homes = {slot: (home, program.specs[home]) for home, slot in program.slots.items()}
+        self.kept = {slot: homes[slot] for slot, _ in filled if slot in read}
         exposed = [*program.homes("input"), *program.homes("output")]
         self.exposed = [(slot, home) for home, slot in exposed if slot in read]
 
@@ -175,9 +179,32 @@ class Plan:
             self.compiled, self.failure = self._compile(()), str(error).split(". To fix")[0]
         steps = self.compiled.program.schedule
         self.is_loss = any(node.op.is_loss for node in self._expanded.nodes)
+        self.labels = [
+            (node, home)
+            for node in recipe.graph.nodes
+            for slot, entry in zip(node.op.input_names(), node.inputs, strict=False)
+            if node.op.is_loss and slot == "label" and isinstance(op := entry.node.op, Variable)
+            if (home := Home("input", op.index)) in self.needs
+        ]
         self.has_backward = bool(steps.backward)
         # An impure operator may keep a state from forward to backward, so calls cannot share one.
         self._idle = [self.compiled]
+
+    @functools.cached_property
+    def exact_inputs(self) -> tuple[list[int], list[int]]:
+        """The inputs that cannot bear Winograd's error: if the outputs can, and if they cannot."""
+        graph = self._expanded
+
+        def find(roots: Sequence[Entry]) -> list[int]:
+            exact = find_exact(graph, roots)
+            return [n for n, x in graph.inputs().items() if n is not None and x.node in exact]
+
+        return find([*graph.updates.values()]), find(graph.roots)
+
+    @functools.cached_property
+    def tolerant(self) -> Compiled | None:
+        """Another backward pass, for when the outputs turn out to bear that error."""
+        return None
 
     def borrow(self) -> Loan[Compiled]:
         return Loan(self._idle, lambda: self._compile(() if self.failure else self.recipe.wanted))
@@ -225,6 +252,16 @@ class OperatorPlan(Plan):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe, None)
+
+    @functools.cached_property
+    def tolerant(self) -> Compiled | None:
+        """Forward cannot know what will read a convolution, but backward does."""
+        graph = self._expanded
+        if not any(isinstance(x.op, Contraction) and x.op.sweep for x in graph.nodes):
+            return None
+        recipe = self.recipe._replace(graph=mark_tolerant(graph, everywhere=True))
+        other = OperatorPlan(recipe).compiled
+        return other if self.is_pure and other.kept == self.compiled.kept else None
 
     def _compile(self, wanted: Wanted) -> Compiled:
         recipe = self.recipe

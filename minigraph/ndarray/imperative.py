@@ -20,6 +20,7 @@ from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Variable
 from minigraph.graph.spec import TensorSpec
 from minigraph.ndarray.compiled import OperatorPlan, Plan, Recipe, Wanted, compile_once
+from minigraph.ndarray.zero_size import graph_for
 from minigraph.passes.specialise import expand
 from minigraph.runtime.backend import Backend, allocate, backend_for
 from minigraph.runtime.context import Context
@@ -45,7 +46,7 @@ class _Prepared:
         backend: Backend,
         precision: Precision,
     ) -> None:
-        graph = expand(one_node_graph(op, specs), training)
+        graph = expand(_graph_of(op, specs), training)
         self.results = [entry.spec for entry in graph.outputs]
         self.compiled = compile_once(graph, len(specs), backend, one_call_options(precision), None)
         steps = self.compiled.program.steps
@@ -77,7 +78,7 @@ def plan_for(
     precision: Precision,
 ) -> Plan:
     """The same with gradients."""
-    graph, options = one_node_graph(op, specs), one_call_options(precision)
+    graph, options = _graph_of(op, specs), one_call_options(precision)
     return OperatorPlan(
         Recipe(op.name, graph, op.input_names(), wanted, training, backend, options)
     )
@@ -170,13 +171,14 @@ def _is_on_gpu(tensor: Tensor) -> bool:
     return tensor.spec.stype == "default" and tensor.storage.ctx.device_type == "gpu"
 
 
+def _graph_of(op: Op, specs: Sequence[TensorSpec]) -> Graph:
+    return graph_for(functools.partial(one_node_graph, op), specs)
+
+
 def one_node_graph(op: Op, specs: Sequence[TensorSpec]) -> Graph:
     named = dict(zip(op.input_names(), specs, strict=True))
     variables = {Node.named(Variable(), (), name, {}): spec for name, spec in named.items()}
     node = Node.named(op, map(Entry, variables), op.name, {})
-    for name, spec in named.items():
-        if not spec.size:
-            raise MXNetError(f"{op.name}: {name} is empty, with shape {spec.shape}")
     nodes = [*variables, node]
     shapes = infer_shapes(nodes, {name: spec.shape for name, spec in named.items()})
     dtypes = infer_types(nodes, {name: spec.dtype for name, spec in named.items()})

@@ -25,6 +25,7 @@ from minigraph.ndarray.indexing import Key, basic_part, flat_positions, plain_ke
 from minigraph.ndarray.moves import copy, note_assignment, note_write, pick, source_of_copy
 from minigraph.ndarray.tape import Leaf, Record, Source, Value, leaf_of, link_view, modes, source_of
 from minigraph.ndarray.updates import update_rows
+from minigraph.ndarray.zero_size import reshaped_shape
 from minigraph.ops.reshape import resolve_shape
 from minigraph.ops.update_rule import Update
 from minigraph.runtime.backend import allocate, synchronize
@@ -204,7 +205,7 @@ class NDArray(Arithmetic, Value):
         if sizes and codes != parse_shape(sizes[0] if len(sizes) == 1 else sizes):
             raise ValueError(f"reshape was given two shapes, {sizes} and {shape}")
         if not self.size:
-            return self._view(np.empty(self.shape).reshape(codes).shape)
+            return self._view(reshaped_shape(self.shape, codes, reverse))
         return self._view(resolve_shape(self.shape, codes, reverse))
 
     def broadcast_like(self, other: Any = None, *args: Any, **kwargs: Any) -> NDArray:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from minigraph.base import MXNetError
@@ -30,16 +30,21 @@ _numbers = itertools.count()
 class Record:
     """One step on a tape. Its `sources` are None once backward has freed it."""
 
-    __slots__ = ("name", "number", "sources")
+    __slots__ = ("is_exact", "name", "number", "sources")
 
     def __init__(self, name: str, sources: Sequence[Source | None]) -> None:
         self.name, self.number = name, next(_numbers)
         self.sources: Sequence[Source | None] | None = sources
+        self.is_exact = False  # whether backward has found a reader that needs it exact
 
     @property
     def is_loss(self) -> bool:
         """Whether it starts a gradient of its own."""
         return False
+
+    def exact_inputs(self) -> Iterable[int]:
+        """The inputs that cannot bear Winograd's error, by the rule of passes/tolerance.py."""
+        return range(len(self.sources or ())) if self.is_exact else ()
 
     def reads(self) -> Sequence[Tensor]:
         """The tensors that `backward` needs."""

@@ -7,18 +7,19 @@ front of a root, a logarithm, a division or a comparison.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from minigraph.base import MXNetError
 from minigraph.families.contraction import Contraction
 from minigraph.graph.graph import Graph
-from minigraph.graph.node import Node
+from minigraph.graph.node import Entry, Node
 
 
 def mark_tolerant(graph: Graph, everywhere: bool) -> Graph:
     if not any(isinstance(node.op, Contraction) and node.op.sweep for node in graph.nodes):
         return graph
-    exact = set() if everywhere else _find_exact(graph)
+    exact = set() if everywhere else find_exact(graph, graph.roots)
     changes = {
         node: (
             Node(replace(op, tolerant=True), node.inputs, node.origins, node.specs),
@@ -30,8 +31,9 @@ def mark_tolerant(graph: Graph, everywhere: bool) -> Graph:
     return graph.substitute(changes)
 
 
-def _find_exact(graph: Graph) -> set[Node]:
-    exact = {entry.node for entry in graph.roots}
+def find_exact(graph: Graph, roots: Iterable[Entry]) -> set[Node]:
+    """The nodes whose results cannot bear that error, given that `roots` cannot."""
+    exact = {entry.node for entry in roots}
     for node in reversed(graph.nodes):
         try:
             effect = node.hooks.effect_on_errors(node.inputs)
