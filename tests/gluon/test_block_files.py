@@ -16,6 +16,11 @@ THEIRS = SAMPLES / "gluon"
 OUTPUT = np.load(THEIRS / "output.npy")
 
 
+@pytest.fixture(autouse=True)
+def without_compiling(monkeypatch):
+    monkeypatch.setenv("MINIGRAPH_CPU", "numpy")
+
+
 def loaded(name="net.params", **options):
     net = network()
     net.load_parameters(THEIRS / name, **options)

@@ -15,6 +15,11 @@ pytestmark = pytest.mark.filterwarnings("error")
 TWO = [mx.cpu(0), mx.cpu(1)]
 
 
+@pytest.fixture(autouse=True)
+def without_compiling(monkeypatch):
+    monkeypatch.setenv("MINIGRAPH_CPU", "numpy")
+
+
 def ready(name="w", shape=2, init="ones", ctx=None, **settings):
     param = Parameter(name, shape=shape, **settings)
     param.initialize(init, ctx)

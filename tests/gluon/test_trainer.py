@@ -17,6 +17,11 @@ TWO = [mx.cpu(0), mx.cpu(1)]
 PLAIN = "sgd", {"learning_rate": 1}
 
 
+@pytest.fixture(autouse=True)
+def without_compiling(monkeypatch):
+    monkeypatch.setenv("MINIGRAPH_CPU", "numpy")
+
+
 def zeros(names, ctx=None, **settings):
     params = [Parameter(name, shape=1, **settings) for name in names]
     for param in params:
