@@ -21,6 +21,7 @@ from minigraph.families.fused import ColumnSums
 from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
+from minigraph.families.sample import Sampling
 from minigraph.families.scan import Scan
 from minigraph.families.window import Window
 from minigraph.graph.node import Entry, Node
@@ -48,6 +49,7 @@ _GENERAL: _Launches = {
     Copy: general.copy_launches,
     Gather: general.gather_launches,
     Scatter: general.gather_launches,
+    Sampling: general.sample_launches,
     Reduce: general.reduce_launches,
     Window: general.pool_launches,
     Convolve: general.contraction_launches,

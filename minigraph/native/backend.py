@@ -17,6 +17,7 @@ from minigraph.families.fused import ColumnSums
 from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
+from minigraph.families.sample import Sampling
 from minigraph.families.scan import Scan
 from minigraph.families.window import Window
 from minigraph.graph.node import Entry, Node
@@ -34,7 +35,13 @@ from minigraph.native.convolution import (
 )
 from minigraph.native.launch import Launch, c_array, runtime_function
 from minigraph.native.lowering import lower_contraction
-from minigraph.native.maps import copy_launches, gather_launches, map_launches, reduce_launches
+from minigraph.native.maps import (
+    copy_launches,
+    gather_launches,
+    map_launches,
+    reduce_launches,
+    sample_launches,
+)
 from minigraph.native.passes.concat import write_into_joins
 from minigraph.native.passes.epilogues import attach_epilogues
 from minigraph.native.processor import Processor, cache_sizes, count_threads
@@ -61,6 +68,7 @@ _LAUNCHES: _Launches = {
     Copy: copy_launches,
     Gather: gather_launches,
     Scatter: gather_launches,
+    Sampling: sample_launches,
     Reduce: reduce_launches,
     ColumnSums: column_sums_launches,
     Direct: direct_launches,
