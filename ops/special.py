@@ -2,35 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 from minigraph.families.elementwise import Elementwise
 from minigraph.graph import expr
-from minigraph.graph.expr import Expr, Operand, where
+from minigraph.graph.expr import Expr, where
 from minigraph.graph.registry import register
 
-# For large x, digamma(x) is log(x) - 1 / (2 x), less these multiples of x^-2, x^-4 and so on.
-_SERIES = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
-_LARGE = 10  # from here, that series is as exact as float64
 _HALF_ROOT_PI = math.sqrt(math.pi) / 2
-
-
-def _digamma(x: Expr) -> Expr:
-    """The slope of gammaln. A negative x is reflected, and then moved up to where it is large."""
-    positive = where(x < 0, 1 - x, x)
-    large = positive + _LARGE
-    square = 1 / (large * large)
-    series: Operand = 0
-    for factor in reversed(_SERIES):
-        series = (series + factor) * square
-    result = functools.reduce(
-        lambda total, step: total - 1 / (positive + step),
-        reversed(range(_LARGE)),
-        expr.log(large) - 1 / (2 * large) - series,
-    )
-    fraction = x - expr.floor(x + 0.5)  # exact, where pi * x would not be
-    return where(x < 0, result - math.pi / expr.call("tan", math.pi * fraction), result)
 
 
 @register("gamma")
@@ -40,9 +19,6 @@ class Gamma(Elementwise):
     def scalar(self, x: Expr) -> Expr:
         return expr.call("tgamma", x)
 
-    def derivative(self, grad: Expr, x: Expr, y: Expr) -> Expr:
-        return grad * y * _digamma(x)
-
 
 @register("gammaln")
 class GammaLn(Elementwise):
@@ -50,9 +26,6 @@ class GammaLn(Elementwise):
 
     def scalar(self, x: Expr) -> Expr:
         return expr.call("lgamma", x)
-
-    def derivative(self, grad: Expr, x: Expr, y: Expr) -> Expr:
-        return grad * _digamma(x)
 
 
 @register("erfinv")

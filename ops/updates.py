@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -85,6 +86,38 @@ class AdamUpdate(Update):
         grad = self.clipped(grad + self.wd * weight)
         mean, var = mixed(states[0], grad, self.beta1), mixed(states[1], grad * grad, self.beta2)
         return weight - rate * mean / (expr.sqrt(var) + self.epsilon), mean, var
+
+
+@register("_decoupled_adam_update")
+@dataclass(frozen=True, kw_only=True)
+class AdamWUpdate(AdamUpdate):
+    """A step of Adam whose weight decay is apart from the gradient, for `contrib.adamw_update`.
+
+    `eta` multiplies the whole step, and `scale` the gradient. A scale of 0, NaN or infinity skips
+    the step. With `lr`, both are 1.
+    """
+
+    arguments: ClassVar[tuple[str, ...]] = (*AdamUpdate.arguments, "eta", "scale")
+    takes_lazy_update: ClassVar[bool] = False
+
+    lazy_update: bool | None = None
+
+    def advance(self, weight: Expr, grad: Expr, rate: Operand, *states: Expr) -> Sequence[Expr]:
+        eta, scale = states[2:] or (expr.constant(1),) * 2
+        grad = self.clipped(grad * scale)
+        mean, var = mixed(states[0], grad, self.beta1), mixed(states[1], grad * grad, self.beta2)
+        moved = weight - eta * (rate * mean / (expr.sqrt(var) + self.epsilon) + self.wd * weight)
+        is_taken = (scale != 0) & (abs(scale) < math.inf)
+        pairs = zip((moved, mean, var), (weight, *states), strict=False)
+        return [expr.where(is_taken, new, old) for new, old in pairs]
+
+
+register_row(
+    AdamWUpdate,
+    "_mp_decoupled_adam_update",
+    "The same as _decoupled_adam_update, on a float32 copy of the weight.",
+    arguments=("weight", "grad", "mean", "var", "weight32", "rate", "eta", "scale"),
+)
 
 
 @register("rmsprop_update")

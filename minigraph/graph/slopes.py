@@ -16,6 +16,9 @@ from minigraph.graph.expr import Expr, Operand, call, where
 from minigraph.graph.formula import post_order
 
 _ONE = expr.constant(1)
+# For large x, digamma(x) is log(x) - 1 / (2 x), less these multiples of x^-2, x^-4 and so on.
+_SERIES = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
+_LARGE = 10  # from here, that series is as exact as float64
 
 # The partial derivatives of each function, from its result y and its arguments. Comparisons and
 # rounding to whole numbers are flat, and so have no row.
@@ -39,6 +42,9 @@ _PARTIALS: dict[str, Callable[..., tuple[Operand, ...]]] = {
     "sqrt": lambda y, x: (1 / (2 * y),),
     "cbrt": lambda y, x: (1 / (3 * y * y),),
     "erf": lambda y, x: (expr.exp(-x * x) * (2 / math.sqrt(math.pi)),),
+    "erfc": lambda y, x: (expr.exp(-x * x) * (-2 / math.sqrt(math.pi)),),
+    "tgamma": lambda y, x: (y * _digamma(x),),
+    "lgamma": lambda y, x: (_digamma(x),),
     "normal_cdf": lambda y, x: (expr.normal_pdf(x),),
     "softplus": lambda y, x: (expr.sigmoid(x),),
     "sin": lambda y, x: (expr.cos(x),),
@@ -94,3 +100,20 @@ def _times(a: Expr, b: Expr) -> Expr:
     if any(each.kind in ("literal", "constant") and each.value for each in (a, b)):
         return a * b
     return where((a == 0) | (b == 0), 0, a * b)
+
+
+def _digamma(x: Expr) -> Expr:
+    """The slope of lgamma. A negative x is reflected, and then moved up to where it is large."""
+    positive = where(x < 0, 1 - x, x)
+    large = positive + _LARGE
+    square = 1 / (large * large)
+    series: Operand = 0
+    for factor in reversed(_SERIES):
+        series = (series + factor) * square
+    result = functools.reduce(
+        lambda total, step: total - 1 / (positive + step),
+        reversed(range(_LARGE)),
+        expr.log(large) - 1 / (2 * large) - series,
+    )
+    fraction = x - expr.floor(x + 0.5)  # exact, where pi * x would not be
+    return where(x < 0, result - math.pi / call("tan", math.pi * fraction), result)

@@ -10,10 +10,12 @@ from minigraph.base import INT64, require_type
 from minigraph.frontend.functions import lookups
 from minigraph.graph.attributes import require
 from minigraph.graph.spec import normalise_axis
+from minigraph.ndarray import adamw
 from minigraph.ndarray.creation import array
 from minigraph.ndarray.ndarray import API, NDArray
 
-__getattr__, __dir__ = lookups(API, __name__, "_contrib_", ("boolean_mask",))
+globals().update({name: getattr(adamw, name) for name in adamw.__all__})
+__getattr__, __dir__ = lookups(API, __name__, "_contrib_", ("boolean_mask", *adamw.__all__))
 
 
 def boolean_mask(data: NDArray, index: NDArray, axis: int = 0, **kwargs: Any) -> Any:

@@ -25,12 +25,11 @@ OPERATOR_HINTS = {
     "_.*_scalar|_contrib_gradientmultiplier": {"is_int"},
 }
 MODULES = """
-    gluon random frontend/functions train/checkpoint train/io/arrays train/io/mnist train/io/tables
+    random frontend/functions train/checkpoint train/io/arrays train/io/mnist train/io/tables
     train/io/wrappers ndarray/creation ndarray/ndarray ndarray/random ndarray/stored
     symbol/creation symbol/symbol
 """
 FUNCTION_HINTS = {
-    "gluon.SymbolBlock.hybridize": {"active"},
     "random.seed": {"ctx"},
     "train/io/mnist.MNISTIter.__init__": {"silent", "prefetch_buffer", "ctx"},
     "train/io/tables.CSVIter.__init__": {"round_batch", "prefetch_buffer", "ctx"},

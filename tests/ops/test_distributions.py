@@ -87,7 +87,7 @@ def test_shapes_types_and_out():
     assert nd.random.gamma().shape == nd.random.multinomial(pair).shape == (1,)
     assert (nd.random.gamma(pair, 3).shape, nd.random.gamma(pair, 3).dtype) == ((2,), np.float32)
     assert nd.random.normal(pair, 3).dtype == np.float64
-    assert nd.random.uniform(pair, nd.ones((3, 1)), 4).shape == (3, 2, 4)
+    assert nd.random.uniform(nd.zeros(2), nd.ones((3, 1)), 4).shape == (3, 2, 4)
     assert nd.sample_poisson(pair, 3).dtype == np.float32
     assert nd.random.poisson(50, out=out) is out and out.asnumpy().all()
     assert nd.random.poisson(pair * 0, 3, out=out) is out and not out.asnumpy().any()
@@ -108,7 +108,8 @@ def test_parameters_outside_their_range():
 
 
 def test_no_gradient_reaches_the_parameters():
-    executor = bind(S.random.gamma(S.var("x"), 2) + S.random.normal(S.var("x")), {"x": np.ones(3)})
+    x = S.var("x")
+    executor = bind(S.random.gamma(x, 2) + S.random.normal(x), {"x": np.ones(3)})
     executor.forward(is_train=True)
     executor.backward(nd.ones(3))
     assert not executor.grad_dict["x"].asnumpy().any()

@@ -57,6 +57,7 @@ def test_a_label_outside_the_classes_of_an_svm():
     executor = S.SVMOutput(x, name="svm").simple_bind(mx.cpu(), x=(2, 3))
     with pytest.raises(mx.MXNetError, match="label 3 is outside"):
         executor.forward(is_train=True, svm_label=array([0, 3]))
+        executor.backward()
 
 
 def test_of_two_writes_to_one_place_the_later_stays(backend):

@@ -162,4 +162,21 @@ def _on_arrays(mx):
     return [each.asnumpy() for each in results]
 
 
-SCENARIOS = {**scenarios(RECIPES), "on arrays": _on_arrays}
+def _adamw(mx):
+    """Each form takes a step, and skips one."""
+    nd, random = mx.nd, np.random.RandomState(0)
+    settings = {"beta1": 0.8, "beta2": 0.9, "epsilon": 0.01, "clip_gradient": 0.75}
+    w, g, m, v = ([nd.array(random.rand(5)) for _ in range(6)] for _ in range(4))
+    narrow, grads = ([x.astype("float16") for x in each[3:]] for each in (w, g))
+    for scale in 1.5, nd.array([np.inf]):
+        one, many = (scale, 0.1, 0.5), (scale, [0.1, 0.2], [0, 0.3], [1, 0.5])
+        nd.contrib.adamw_update(w[0], g[0], m[0], v[0], *one, wd=0.2, out=w[0], **settings)
+        two = [each[1:3] for each in (w, g, m, v)]
+        nd.contrib.multi_adamw_update(*two, *many, out=w[1:3], **settings)
+        nd.contrib.mp_adamw_update(narrow[0], grads[0], m[3], v[3], w[3], *one, out=narrow[0])
+        two = [narrow[1:], grads[1:], m[4:], v[4:], w[4:]]
+        nd.contrib.multi_mp_adamw_update(*two, *many, out=narrow[1:], **settings)
+    return [each.asnumpy() for each in (*w, *m, *v, *narrow)]
+
+
+SCENARIOS = {**scenarios(RECIPES), "on arrays": _on_arrays, "adamw": _adamw}

@@ -1,6 +1,7 @@
 """Indexing by coordinates, summaries, attention, random draws and linear algebra."""
 
 import numpy as np
+
 from support.rows import row
 
 RANDOM = np.random.RandomState(0)
