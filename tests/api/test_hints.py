@@ -25,6 +25,7 @@ OPERATOR_HINTS = {
     "_.*_scalar|_contrib_gradientmultiplier": {"is_int"},
 }
 MODULES = """
+    gluon/parameter gluon/trainer
     random frontend/functions train/checkpoint train/io/arrays train/io/mnist train/io/tables
     train/io/wrappers ndarray/creation ndarray/ndarray ndarray/random ndarray/stored
     symbol/creation symbol/symbol
