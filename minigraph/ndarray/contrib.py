@@ -10,12 +10,13 @@ from minigraph.base import INT64, require_type
 from minigraph.frontend.functions import lookups
 from minigraph.graph.attributes import require
 from minigraph.graph.spec import normalise_axis
-from minigraph.ndarray import adamw
+from minigraph.ndarray import adamw, control_flow
 from minigraph.ndarray.creation import array
 from minigraph.ndarray.ndarray import API, NDArray
 
-globals().update({name: getattr(adamw, name) for name in adamw.__all__})
-__getattr__, __dir__ = lookups(API, __name__, "_contrib_", ("boolean_mask", *adamw.__all__))
+_OWN = {name: getattr(each, name) for each in (adamw, control_flow) for name in each.__all__}
+globals().update(_OWN)
+__getattr__, __dir__ = lookups(API, __name__, "_contrib_", ("boolean_mask", *_OWN))
 
 
 def boolean_mask(data: NDArray, index: NDArray, axis: int = 0, **kwargs: Any) -> Any:

@@ -91,6 +91,8 @@ EXAMPLES = {
     "composed_operators": "patches",
     "train_lenet": "Held-out accuracy",
     "train_on_images": "Held-out accuracy",
+    "train_language_model": "agree with their subject",
+    "train_ctc_reader": "read without a mistake",
     "fine_tune": "The early layers are unchanged",
 }
 
