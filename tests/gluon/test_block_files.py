@@ -110,10 +110,15 @@ def test_the_old_form_needs_a_common_prefix(tmp_path):
 
 
 def test_a_saved_structure_must_be_this_networks():
-    with pytest.raises(
-        mx.MXNetError, match=r"net-model\.json .* another network: .*conv2d1|dense1"
-    ):
+    with pytest.raises(mx.MXNetError, match=r"net-model\.json .* another network: .*dense1"):
         network()[2:].load(THEIRS / "net")
+
+
+def test_a_saved_structure_may_list_its_keys_in_any_order(tmp_path):
+    model = json.loads((THEIRS / "net-model.json").read_text())
+    (tmp_path / "a-model.json").write_text(json.dumps(model, sort_keys=True))
+    (tmp_path / "a-model.params").write_bytes((THEIRS / "net-model.params").read_bytes())
     net = network()
-    net.load(THEIRS / "net")
+    net.load(tmp_path / "a")
+    np.testing.assert_allclose(net(array(IMAGES)), OUTPUT, atol=1e-5)
     assert net._active

@@ -31,22 +31,24 @@ def _describe(block: Any, numbers: Iterator[int]) -> tuple[str, dict[str, Any]]:
 
 def restore(network: Any, path: PathLike) -> None:
     """Give children their saved keys, and hybridize what was. The graphs are traced anew."""
+    found: list[tuple[Any, list[str], bool]] = []
+    numbers = itertools.count()
+
+    def match(block: Any, parent: Any) -> Any:
+        entry = parent[_key(block, numbers)]
+        keys = [str(entry["children"][match(x, entry)]) for x in block._children.values()]
+        found.append((block, keys, bool(entry.get("hybridized"))))
+        return entry["orig_name"]
+
     try:
-        found = list(_match(network, json.loads(Path(path).read_bytes()), itertools.count()))
+        match(network, json.loads(Path(path).read_bytes()))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise MXNetError(f"{path} is damaged, or describes another network: {error!r}") from None
     for block, keys, is_hybridized in found:
-        if len(set(keys)) == len(block._children):  # children of one name have only one key there
+        if len(set(keys)) == len(keys):  # children of one name have only one key in the file
             block._children = OrderedDict(zip(keys, block._children.values(), strict=True))
         if is_hybridized:
             block.hybridize()
-
-
-def _match(block: Any, parent: Any, numbers: Iterator[int]) -> Iterator[tuple[Any, list[str], Any]]:
-    entry = parent[_key(block, numbers)]
-    yield block, [str(key) for key in entry["children"].values()], entry.get("hybridized")
-    for child in block._children.values():
-        yield from _match(child, entry, numbers)
 
 
 def _key(block: Any, numbers: Iterator[int]) -> str:
