@@ -151,6 +151,7 @@ class Pick(Op):
 
     def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
         shape, axis = self._rows(inputs[0].shape)
+        require(shape[axis], "there is nothing to pick from")
         index = reshape(_positions(inputs[1], shape[axis], self.mode), with_size(shape, axis, 1))
         chosen = elementwise(lambda a, b: a == b, index, numbers_along(shape, axis), dtype=UINT8)
         data = reshape(inputs[0], shape)

@@ -177,10 +177,11 @@ class _Report(Op):
     def infer_type(self, inputs: Types, outputs: Types) -> tuple[Types, Types]:
         return [], [FLOAT32]
 
-    def gradient(
-        self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
-    ) -> Sequence[Entry | None]:
-        return [None] * len(inputs)
+    def report(self, inputs: Sequence[Entry]) -> Entry:
+        raise NotImplementedError
+
+    def expand(self, inputs: Sequence[Entry], mode: Mode) -> Sequence[Entry] | None:
+        return [call("BlockGrad", self.report(inputs))]
 
 
 def _none_of(faults: Sequence[Entry], dtype: DType) -> Entry:
@@ -213,9 +214,9 @@ class AllFinite(_Report):
     def __post_init__(self) -> None:
         require(self.init_output, "init_output=False is only for arrays, and needs out")
 
-    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+    def report(self, inputs: Sequence[Entry]) -> Entry:
         faults = [elementwise(lambda x: ~(abs(x) < math.inf), x, dtype=FLOAT32) for x in inputs]
-        return [_none_of(faults, FLOAT32)]
+        return _none_of(faults, FLOAT32)
 
 
 @register("multi_all_finite")
@@ -231,9 +232,9 @@ class MultiSumSq(_OfMany):
     def infer_shape(self, inputs: Shapes, outputs: Shapes) -> tuple[Shapes, Shapes]:
         return [], [(len(inputs),)]
 
-    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+    def report(self, inputs: Sequence[Entry]) -> Entry:
         rows = (reshape(widened(entry), (entry.spec.size,)) for entry in inputs)
-        return [cast(concatenate([reduce("sum_of_squares", row, [0]) for row in rows], 0), FLOAT32)]
+        return cast(concatenate([reduce("sum_of_squares", row, [0]) for row in rows], 0), FLOAT32)
 
 
 @register("_contrib_allclose")
@@ -253,9 +254,9 @@ class AllClose(_Report):
     def infer_type(self, inputs: Types, outputs: Types) -> tuple[Types, Types]:
         return [inputs[0] or inputs[1]] * 2, [UINT8]
 
-    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+    def report(self, inputs: Sequence[Entry]) -> Entry:
         def is_far(a: Expr, b: Expr) -> Expr:
             near = (a == b) | ((abs(a - b) <= self.atol + self.rtol * abs(b)) & ~expr.isinf(b))
             return ~(near | (expr.isnan(a) & expr.isnan(b)) if self.equal_nan else near)
 
-        return [reshape(_none_of([elementwise(is_far, *inputs, dtype=FLOAT32)], UINT8), ())]
+        return reshape(_none_of([elementwise(is_far, *inputs, dtype=FLOAT32)], UINT8), ())

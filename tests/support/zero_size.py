@@ -35,6 +35,8 @@ CASES = {
     "reshape to a rest": (lambda a: nd.reshape(a, (-1, 11)), [NONE], np.zeros((0, 11))),
     "view with codes": (lambda a: a.reshape(0, 0, 1), [NO_COLUMNS], np.zeros((2, 0, 1))),
     "view with sizes": (lambda a: a.reshape(0, 4), [NO_COLUMNS], np.zeros((0, 4))),
+    "diag": (nd.diag, [NONE], NO_INDEX),
+    "split_v2": (lambda a: a.split_v2(11)[3], [NONE], NONE),
     "squeeze": (nd.squeeze, [NONE[None]], NONE),
     "flatten": (nd.flatten, [np.zeros((2, 0, 0))], NO_COLUMNS),
     "broadcast_like": (nd.broadcast_like, [ROWS[:1], NONE], NONE),
