@@ -28,6 +28,8 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
     """Stack samples into an NDArray of their type. Tuples give a list with one for each field."""
     first = data[0]
     if isinstance(first, tuple):
+        if len({*map(len, data)}) > 1:
+            raise MXNetError("the samples of a batch must have the same number of fields")
         return [default_batchify_fn(field) for field in zip(*data, strict=True)]
     shapes = {each.shape if isinstance(each, NDArray) else np.shape(each) for each in data}
     if len(shapes) > 1:

@@ -1,6 +1,6 @@
 """The model zoo: every network's layers and names, and the outputs of small ones of each kind.
 
-tests/clients/model_zoo.py compares the outputs of all the networks, at their full size.
+tests/clients/compare_vision.py compares the outputs of all the networks, at their full size.
 """
 
 import functools
