@@ -15,8 +15,10 @@ typedef struct {
     const CopyAxis *axes;
 } CopyArgs;
 
-/* Four perfect shuffles transpose a 16 by 16 square, and compile to vector permutes. */
-INLINE void transpose_square(uint32_t *to, i64 to_stride, const uint32_t *from, i64 from_stride) {
+/* Four perfect shuffles transpose a 16 by 16 square, and compile to vector permutes. Only the first
+ * `kept` rows of the result are stored. */
+INLINE void transpose_square(uint32_t *to, i64 to_stride, const uint32_t *from, i64 from_stride,
+                             i64 kept) {
     enum { HALF = SQUARE * SQUARE / 2 };
     uint32_t decks[2][2 * HALF];
     UNROLLED_FOR (int row = 0; row < SQUARE; row++)
@@ -27,7 +29,7 @@ INLINE void transpose_square(uint32_t *to, i64 to_stride, const uint32_t *from, 
             decks[~round & 1][2 * i + 1] = decks[round & 1][HALF + i];
         }
     UNROLLED_FOR (int row = 0; row < SQUARE; row++)
-        memcpy(to + row * to_stride, decks[0] + row * SQUARE, SQUARE * sizeof *to);
+        if (row < kept) memcpy(to + row * to_stride, decks[0] + row * SQUARE, SQUARE * sizeof *to);
 }
 
 /* The last square in each direction overlaps the one before, so some items are written twice. */
@@ -36,8 +38,19 @@ static void transpose(uint32_t *to, const uint32_t *from, CopyAxis rows, CopyAxi
         for (i64 c = 0; c < columns.size; c += SQUARE) {
             i64 row = least(r, rows.size - SQUARE), column = least(c, columns.size - SQUARE);
             transpose_square(to + row * rows.target + column, rows.target,
-                             from + column * columns.source + row, columns.source);
+                             from + column * columns.source + row, columns.source, SQUARE);
         }
+}
+
+/* Planes of fewer rows, such as the nine taps of some filters. A square reads past each column's
+ * end, which is safe up to `end`. Return the number of columns that are done. */
+static i64 transpose_short(uint32_t *to, const uint32_t *from, CopyAxis rows, CopyAxis columns,
+                           const uint32_t *end) {
+    i64 c = 0;
+    for (; c + SQUARE <= columns.size && end - from >= (c + SQUARE - 1) * columns.source + SQUARE;
+         c += SQUARE)
+        transpose_square(to + c, rows.target, from + c * columns.source, columns.source, rows.size);
+    return c;
 }
 
 INLINE void copy_items(char *restrict to, const char *restrict from, CopyAxis outer, CopyAxis inner,
@@ -52,11 +65,18 @@ INLINE void copy_items(char *restrict to, const char *restrict from, CopyAxis ou
                 memcpy(to + i * inner.target * bytes, from + i * inner.source * bytes, bytes);
 }
 
-static void copy_tile(char *to, const char *from, CopyAxis rows, CopyAxis columns, i64 bytes) {
-    if (bytes == 4 && rows.source == 1 && columns.target == 1 &&
-        least(rows.size, columns.size) >= SQUARE) {
-        transpose((uint32_t *)to, (const uint32_t *)from, rows, columns);
-        return;
+static void copy_tile(char *to, const char *from, CopyAxis rows, CopyAxis columns, i64 bytes,
+                      const char *end) {
+    if (bytes == 4 && rows.source == 1 && columns.target == 1 && columns.size >= SQUARE) {
+        if (rows.size >= SQUARE) {
+            transpose((uint32_t *)to, (const uint32_t *)from, rows, columns);
+            return;
+        }
+        if (rows.size > SQUARE / 2 && columns.source > 0) {
+            i64 done = transpose_short((uint32_t *)to, (const uint32_t *)from, rows, columns,
+                                       (const uint32_t *)end);
+            to += done * bytes, from += done * columns.source * bytes, columns.size -= done;
+        }
     }
     bool swap = columns.size < 8 && rows.size > columns.size; /* keep the inner loop long */
     CopyAxis outer = swap ? columns : rows, inner = swap ? rows : columns;
@@ -74,6 +94,9 @@ void copy(const void *block, void *const *operands, i64 chunk, void *scratch) {
     const CopyArgs *args = block;
     const char *source = operands[0] ? operands[0] : (const void *)&args->fill;
     const i64 begin = chunk * args->tiles_per_chunk, bytes = args->item_bytes;
+    const char *end = source + bytes; /* of the last item that is read */
+    for (i64 axis = 0; axis < args->rank; axis++)
+        end += most((args->axes[axis].size - 1) * args->axes[axis].source, 0) * bytes;
     (void)scratch;
 
     for (i64 tile = begin; tile < least(begin + args->tiles_per_chunk, args->tiles); tile++) {
@@ -92,6 +115,7 @@ void copy(const void *block, void *const *operands, i64 chunk, void *scratch) {
         }
         rows.size = least(args->tile_rows, rows.size - row);
         columns.size = least(args->tile_columns, columns.size - column);
-        copy_tile((char *)operands[1] + to * bytes, source + from * bytes, rows, columns, bytes);
+        char *target = (char *)operands[1] + to * bytes;
+        copy_tile(target, source + from * bytes, rows, columns, bytes, end);
     }
 }
