@@ -9,7 +9,7 @@ from typing import Any
 from minigraph import autograd
 from minigraph import ndarray as nd
 from minigraph.base import MXNetError, require_type
-from minigraph.context import cpu
+from minigraph.context import Context, cpu
 from minigraph.formats.files import PathLike, write_files
 from minigraph.gluon.parameter import Parameter, ParameterDict
 from minigraph.ndarray.ndarray import NDArray
@@ -50,12 +50,7 @@ class Trainer:
         self._param2idx = {param.name: index for index, param in enumerate(self._params)}
         self._contexts = self._params[0].list_ctx() if self._params else []
         for param in self._params:
-            if param.list_ctx() != self._contexts:
-                raise MXNetError(
-                    f"{param.name!r} is on {param.list_ctx()}, "
-                    f"but {self._params[0].name!r} is on {self._contexts}",
-                    "initialize them on the same contexts, or give each group its own Trainer",
-                )
+            self._check_contexts(param, param.list_ctx())
         self._optimizer = optimizers.create(optimizer, **(optimizer_params or {}))
         self._optimizer.param_dict = dict(enumerate(self._params))
         self._scale, self._update_on_kvstore = self._optimizer.rescale_grad, update_on_kvstore
@@ -120,8 +115,18 @@ class Trainer:
     def _has_replicas(self) -> bool:
         return bool(self._kvstore) and len(self._contexts) * self._kvstore.num_workers > 1
 
+    def _check_contexts(self, param: Parameter, contexts: list[Context]) -> None:
+        if contexts != self._contexts:
+            raise MXNetError(
+                f"{param.name!r} is on {contexts}, but its Trainer is on {self._contexts}",
+                "put all its parameters on the same contexts before you make the Trainer",
+            )
+
     def _trained(self) -> list[tuple[int, Parameter]]:
-        return [(n, x) for n, x in enumerate(self._params) if x._grad_req != "null" and x._data]
+        trained = [(n, x) for n, x in enumerate(self._params) if x._grad_req != "null" and x._data]
+        for _, param in trained:
+            self._check_contexts(param, param._ctx_list)
+        return trained
 
     def _refuse_stale(self) -> None:
         for param in self._params:

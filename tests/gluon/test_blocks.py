@@ -296,7 +296,8 @@ def test_a_symbol_block_takes_a_group_of_inputs_and_counts_them():
 
 def test_a_modules_checkpoint_needs_no_labels(hybrid):
     graph, params = SAMPLES / "net-symbol.json", SAMPLES / "net-0001.params"
-    assert "softmax_label" in S.load(graph).list_inputs()
+    with pytest.raises(mx.MXNetError, match=r"no input 'data0'\. To fix: use 'data'"):
+        SymbolBlock.imports(graph, ["data0"], params)
     outer = nn.HybridSequential()
     outer.add(block := SymbolBlock.imports(graph, "data"))
     outer.hybridize(hybrid)

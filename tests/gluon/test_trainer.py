@@ -137,8 +137,12 @@ def test_bad_arguments():
         Trainer(network(), "sgd")
     with pytest.raises(mx.MXNetError, match="has not been initialized"):
         Trainer(network().collect_params(), "sgd")
-    with pytest.raises(mx.MXNetError, match=r"'b' is on \[cpu\(1\)\], but 'a' is on \[cpu\(0\)\]"):
+    with pytest.raises(mx.MXNetError, match=r"'b' is on \[cpu\(1\)\], but its Trainer is on"):
         Trainer(zeros("a") + zeros("b", TWO[1]), "sgd")
+    trainer = Trainer(params := zeros("a"), "sgd")
+    params[0].reset_ctx(TWO)
+    with pytest.raises(mx.MXNetError, match=r"its Trainer is on \[cpu\(0\)\]"):
+        trainer.step(1, ignore_stale_grad=True)
     with pytest.raises(mx.MXNetError, match="use 'local'"):
         Trainer(zeros("a"), "sgd", kvstore="locl")
 

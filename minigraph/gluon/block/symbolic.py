@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from minigraph import symbol as sym
-from minigraph.base import FLOAT16, MXNetError, require_type
+from minigraph.base import FLOAT16, MXNetError, require_type, suggest
 from minigraph.formats.files import PathLike
 from minigraph.gluon.block.base import as_named_in
 from minigraph.gluon.block.hybrid import HybridBlock, flat_inputs
@@ -69,7 +69,10 @@ class SymbolBlock(HybridBlock):
     ) -> SymbolBlock:
         """Load what `export` or `save_checkpoint` wrote."""
         names = [input_names] if isinstance(input_names, str) else input_names
-        block = SymbolBlock(sym.load(symbol_file), [sym.var(name) for name in names])
+        graph = sym.load(symbol_file)
+        if names and set(names).isdisjoint(known := graph.list_inputs()):
+            raise MXNetError(f"{symbol_file} has no input {names[0]!r}", suggest(names[0], known))
+        block = SymbolBlock(graph, [sym.var(name) for name in names])
         if param_file is not None:
             block.load_parameters(param_file, ctx, allow_missing, ignore_extra)
         return block
