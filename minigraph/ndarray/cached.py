@@ -140,7 +140,7 @@ class CachedOp:
         return ctx or current_context()
 
     def _graph(self, specs: Sequence[TensorSpec]) -> Graph:
-        return graph_for(self._annotated, specs)
+        return graph_for(self._annotated, specs, (node.op for node in self._nodes))
 
     def _annotated(self, specs: Sequence[TensorSpec]) -> Graph:
         nodes, named = self._nodes, dict(zip(self._names, specs, strict=True))

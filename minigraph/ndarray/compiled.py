@@ -63,7 +63,7 @@ class Compiled:
     def __init__(self, program: Program, kind: Kind, constants: Sequence[Tensor] = ()) -> None:
         self.program, self.constants = program, constants
         self.runners = traced_runners(kind, program)
-        self.arena_spec = program.arena_spec if program.allocation.arena_size else None
+        self.arena_spec = program.arena_spec if program.allocation.offsets else None
         self._size = len(program.slots) + 1
         steps, span = program.steps, program.schedule.backward
         read = {x.slot for at in span for x in steps[at].inputs}

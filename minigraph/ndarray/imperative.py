@@ -172,7 +172,7 @@ def _is_on_gpu(tensor: Tensor) -> bool:
 
 
 def _graph_of(op: Op, specs: Sequence[TensorSpec]) -> Graph:
-    return graph_for(functools.partial(one_node_graph, op), specs)
+    return graph_for(functools.partial(one_node_graph, op), specs, [op])
 
 
 def one_node_graph(op: Op, specs: Sequence[TensorSpec]) -> Graph:
