@@ -132,12 +132,14 @@ class _Triangle(NumPyOp, ShapedByInput):
         return side + abs(self.offset)
 
     def packed(self, matrices: Array) -> Array:
-        return matrices[..., *self.places(matrices.shape[-1])]
+        rows, columns = self.places(matrices.shape[-1])
+        return matrices[..., rows, columns]
 
-    def unpacked(self, rows: Array) -> Array:
-        size = self.matrix_size(rows.shape[-1])
-        result = np.zeros((*rows.shape[:-1], size, size), rows.dtype)
-        result[..., *self.places(size)] = rows
+    def unpacked(self, values: Array) -> Array:
+        size = self.matrix_size(values.shape[-1])
+        result = np.zeros((*values.shape[:-1], size, size), values.dtype)
+        rows, columns = self.places(size)
+        result[..., rows, columns] = values
         return result
 
 

@@ -28,6 +28,6 @@ def draw(family: type[Arithmetic], law: str, parameters: Mapping[str, Any], **at
 
 def rate_of(scale: Any) -> Any:
     """The exponential distribution's lam, from its mean."""
-    if isinstance(scale, numeric_types) and not scale > 0:
+    if not isinstance(scale, Arithmetic) and not scale > 0:
         raise ValueError(f"scale must be positive, not {scale}")
     return 1.0 / scale

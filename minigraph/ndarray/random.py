@@ -41,9 +41,8 @@ def _draw(
         first, ctx = arrays[0], ctx or arrays[0].context
         dtype = dtype or (first.dtype if law in ("uniform", "normal") else FLOAT32)
         if len({array.shape for array in arrays}) > 1:
-            zeros = sum(array.zeros_like() for array in arrays)
-            parameters = {key: zeros + value for key, value in parameters.items()}
-            first = zeros
+            first = first.zeros_like() + arrays[1].zeros_like()  # of the shape they broadcast to
+            parameters = {key: first + value for key, value in parameters.items()}
     if not all(sizes):  # to an operator, a size of 0 is one that is not known
         dtype = dtype or (INT32 if law == "randint" else FLOAT32)
         result = empty((first.shape if arrays else ()) + sizes, ctx, dtype)
