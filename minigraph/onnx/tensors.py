@@ -212,6 +212,10 @@ def arange(count: Size, trailing: int = 0) -> Tensor:
     return node("Range", constant(0, INT64), count, 1).unsqueeze(*range(1, 1 + trailing))
 
 
+def at_most(size: Size, limit: int) -> Size:
+    return min(size, limit) if isinstance(size, int) else node("Min", size, limit)
+
+
 def number(size: Size, dtype: DType) -> Tensor:
     """A size, for use in floating-point arithmetic."""
     return as_tensor(size, dtype).cast(dtype)

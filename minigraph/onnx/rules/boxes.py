@@ -15,6 +15,7 @@ from minigraph.onnx.tensors import (
     Size,
     Tensor,
     arange,
+    at_most,
     concat,
     constant,
     node,
@@ -66,13 +67,6 @@ def survivors(corners: Tensor, valid: Tensor, classes: Tensor | None, overlap: f
     return node("ScatterND", valid.cast(INT64) * 0, chosen.gather([0, 2], 1), ones) > 0
 
 
-def at_most(size: Size, limit: int) -> Size:
-    """A limit under 1 is none."""
-    if limit < 1:
-        return size
-    return min(size, limit) if isinstance(size, int) else node("Min", size, limit)
-
-
 @rule("_contrib_box_nms")
 def _box_nms(op: BoxNms, out: Result, x: Tensor) -> Tensor:
     *_, count, fields = x.sizes
@@ -81,7 +75,8 @@ def _box_nms(op: BoxNms, out: Result, x: Tensor) -> Tensor:
     valid = scores > op.valid_thresh
     if op.id_index >= 0:
         valid &= ~rows.gather(op.id_index, 2).cast(INT64).equals(op.background_id)
-    rows, valid = best_first(rows, scores, valid, most := at_most(count, op.topk))
+    most = at_most(count, op.topk) if op.topk > 0 else count
+    rows, valid = best_first(rows, scores, valid, most)
     boxes = rows.slice(2, start, start + 4)
     classes = None if op.force_suppress or op.id_index < 0 else rows.gather(op.id_index, 2)
     kept = survivors(converted(boxes, op.in_format, "corner"), valid, classes, op.overlap_thresh)

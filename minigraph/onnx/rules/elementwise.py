@@ -65,6 +65,7 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "cbrt": lambda x: node("Sign", x) * node("Abs", x) ** (1 / 3),
     "log2": lambda x: node("Log", x) / math.log(2),
     "log10": lambda x: node("Log", x) / math.log(10),
+    "erfc": lambda x: 1 - node("Erf", x),
     "decay": lambda x: node("Exp", -x),
     "normal_cdf": lambda x: (node("Erf", x / math.sqrt(2)) + 1) * 0.5,
 }
@@ -189,4 +190,7 @@ def _draw(op: Draw, out: Result) -> Tensor:
     return node("RandomUniformLike", constant(0, FLOAT32).expand(*out.sizes))
 
 
-by_definition("_zeros _ones _full _arange _random_uniform _random_normal _random_randint")
+by_definition("_zeros _ones _full _arange _linspace _eye _contrib_arange_like")
+by_definition("_random_uniform _random_normal _random_exponential _random_randint")
+by_definition("_random_uniform_like _random_normal_like _random_exponential_like")
+by_definition("_sample_uniform _sample_normal _sample_exponential")

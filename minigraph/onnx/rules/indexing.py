@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from minigraph.base import FLOAT64, INT64, accumulator_type, is_floating
 from minigraph.families.gather import Gather
 from minigraph.graph.op import Op
-from minigraph.onnx.table import Result, rule
-from minigraph.onnx.tensors import Size, Tensor, arange, constant, node, nodes, vector, where
+from minigraph.onnx.table import NEEDS_FIXED_SIZES, Result, by_definition, refuse_if, rule
+from minigraph.onnx.tensors import Size, Tensor, arange, constant, node, nodes, stack, vector, where
 from minigraph.ops.indexing import OneHot, Pick, Take
 from minigraph.ops.reduction import ArgMax, Norm, OverAxes
 from minigraph.ops.sorting import Sort, TopK
@@ -102,3 +103,50 @@ def _pick(op: Pick, out: Result, x: Tensor, index: Tensor) -> Tensor:
 def _one_hot(op: OneHot, out: Result, indices: Tensor) -> Tensor:
     on = indices.cast(INT64).unsqueeze(-1).equals(arange(op.depth))
     return where(on, wide(constant(op.on_value, op.dtype)), op.off_value)
+
+
+def _by_item(indices: Tensor) -> Tensor:
+    """MXNet has a row for each coordinate, and ONNX one for each item."""
+    return indices.cast(INT64).transpose(*range(1, indices.rank), 0)
+
+
+@rule("gather_nd")
+def _gather_nd(op: Op, out: Result, x: Tensor, indices: Tensor) -> Tensor:
+    refuse_if(not indices.shape[0], NEEDS_FIXED_SIZES)
+    result = node("GatherND", x, _by_item(indices))
+    return result.reshape(1) if (indices.rank, indices.shape[0]) == (1, x.rank) else result
+
+
+@rule("scatter_nd")
+def _scatter_nd(op: Any, out: Result, x: Tensor, indices: Tensor) -> Tensor:
+    """ONNX does not say which of two items for one place stays."""
+    refuse_if(not indices.shape[0], NEEDS_FIXED_SIZES)
+    items = x.reshape(*indices.sizes[1:], *op.shape[indices.shape[0] :])
+    return node("ScatterND", constant(0, x.dtype).expand(*op.shape), _by_item(indices), items)
+
+
+@rule("_contrib_index_copy")
+def _index_copy(op: Op, out: Result, old: Tensor, index: Tensor, new: Tensor) -> Tensor:
+    return node("ScatterND", old, index.cast(INT64).unsqueeze(1), new)
+
+
+@rule("_contrib_index_array")
+def _index_array(op: Any, out: Result, x: Tensor) -> Tensor:
+    axes = [axis % x.rank for axis in op.axes or range(x.rank)]
+    return stack([arange(x.sizes[a], x.rank - 1 - a).expand(*x.sizes) for a in axes], -1)
+
+
+@rule("cumsum")
+def _cumsum(op: Any, out: Result, x: Tensor) -> Tensor:
+    terms = wide(x.cast(out.dtype))
+    return node(
+        "CumSum", terms.reshape(-1) if op.axis is None else terms, constant(op.axis or 0, INT64)
+    )
+
+
+@rule("_linalg_det")
+def _determinant(op: Op, out: Result, x: Tensor) -> Tensor:
+    return node("Det", x if x.rank > 2 else x.unsqueeze(0))
+
+
+by_definition("argmax_channel batch_take _square_sum _unravel_index _linalg_sumlogdiag")

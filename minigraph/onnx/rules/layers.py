@@ -9,12 +9,12 @@ from typing import Any
 from minigraph.base import FLOAT64
 from minigraph.graph.formula import working_type
 from minigraph.graph.spec import channels_last_order, is_known
-from minigraph.onnx.table import NEEDS_FIXED_SIZES, Result, refuse_if, rule
+from minigraph.onnx.table import NEEDS_FIXED_SIZES, Result, by_definition, refuse_if, rule
 from minigraph.onnx.tensors import Tensor, arange, constant, node, where
 from minigraph.ops.convolution import Convolving, Deconvolution, FullyConnected
 from minigraph.ops.moments import Moments, Normalize
 from minigraph.ops.normalization import LRN, BatchNorm, InstanceNorm, LayerNorm
-from minigraph.ops.product import Dot
+from minigraph.ops.product import BatchDot, Dot, _MatrixProduct
 from minigraph.ops.rules import Layout, is_channels_last
 from minigraph.ops.softmax import Softmax
 
@@ -64,9 +64,9 @@ def swapped(x: Tensor, swap: bool = True) -> Tensor:
     return x.transpose(*range(x.rank - 2), x.rank - 1, x.rank - 2) if swap else x
 
 
-@rule("dot batch_dot")
+@rule("dot batch_dot", _MatrixProduct)
 def _dot(op: Dot, out: Result, lhs: Tensor, rhs: Tensor) -> Tensor:
-    if op.name == "batch_dot" or lhs.rank == rhs.rank == 2:
+    if isinstance(op, BatchDot) or lhs.rank == rhs.rank == 2:
         return node("MatMul", swapped(lhs, op.transpose_a), swapped(rhs, op.transpose_b))
 
     def rows(x: Tensor, sums_first: bool) -> Tensor:
@@ -152,3 +152,7 @@ def _softmax_activation(op: Any, out: Result, x: Tensor) -> Tensor:
     if op.mode == "channel" or x.rank == 2:
         return node("Softmax", x, axis=1)
     return node("Softmax", node("Flatten", x), axis=1).reshape(*x.sizes)
+
+
+by_definition("GroupNorm moments _contrib_BatchNormWithReLU IdentityAttachKLSparseReg")
+by_definition("_linalg_gemm _linalg_gemm2 _linalg_syrk khatri_rao")

@@ -19,6 +19,7 @@ from minigraph.onnx.tensors import (
     END,
     Size,
     Tensor,
+    at_most,
     concat,
     constant,
     node,
@@ -26,7 +27,7 @@ from minigraph.onnx.tensors import (
     stack,
     vector,
 )
-from minigraph.ops.joining import Concat, Pad, SliceChannel, Stack
+from minigraph.ops.joining import Concat, Pad, SliceChannel, SplitAt, Stack
 from minigraph.ops.repeating import BroadcastLike, Repeat, Stretch, Tile
 from minigraph.ops.reshape import ExpandDims, Reshape, ReshapeLike, Squeeze
 from minigraph.ops.slicing import Crop, DepthToSpace, Permuting, SliceLike, Slicing
@@ -139,6 +140,24 @@ def _split(op: SliceChannel, out: Result, x: Tensor) -> list[Tensor]:
     return [part.squeeze(op.axis) for part in parts] if op.squeeze_axis and x.rank > 1 else parts
 
 
+@rule("_split_v2")
+def _split_at(op: SplitAt, out: Result, x: Tensor) -> list[Tensor]:
+    size, count = x.sizes[op.axis], op.sections
+    starts = [n * (size // count) + at_most(size % count, n) for n in range(count)] or op.indices
+    parts = [x.slice(op.axis, *pair) for pair in itertools.pairwise([*starts, END])]
+    return [part.squeeze(op.axis) for part in parts] if op.squeeze_axis and x.rank > 1 else parts
+
+
+@rule("shape_array")
+def _shape_array(op: Op, out: Result, x: Tensor) -> Tensor:
+    return vector(x.sizes)
+
+
+@rule("size_array")
+def _size_array(op: Op, out: Result, x: Tensor) -> Tensor:
+    return vector([math.prod(x.sizes)])
+
+
 def padded(x: Tensor, before: Sequence[int], after: Sequence[int], value: float = 0) -> Tensor:
     return node("Pad", x, vector([*before, *after]), value) if any((*before, *after)) else x
 
@@ -204,4 +223,4 @@ def _copy(op: Copy, out: Result, *inputs: Tensor) -> Tensor:
 
 
 by_definition("_image_to_tensor _image_normalize _image_flip_left_right _image_flip_top_bottom")
-by_definition("_image_adjust_lighting")
+by_definition("_image_adjust_lighting diag _linalg_extractdiag _linalg_makediag")
