@@ -21,6 +21,7 @@ from minigraph.ndarray.ndarray import NDArray
 from minigraph.ndarray.stored import load_named
 from minigraph.onnx import files, labels
 from minigraph.onnx.network import Network
+from minigraph.onnx.rules.elementwise import WITHOUT_FUNCTIONS
 from minigraph.onnx.table import RULES
 from minigraph.onnx.trials import Axis
 from minigraph.symbol.symbol import Symbol
@@ -99,6 +100,7 @@ def get_operator_support(opset_version: int | None = None) -> list[str]:
         name
         for name, op in OPERATORS.items()
         if op in RULES or op.name in labels.HEADS or issubclass(op, Elementwise)
+        if op.name not in WITHOUT_FUNCTIONS
     )
 
 

@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import math
 
-from minigraph.base import FLOAT32, INT64
+import numpy as np
+
+from minigraph.base import FLOAT32, INT64, DType
+from minigraph.graph.formula import working_type
 from minigraph.onnx.rules.indexing import top
-from minigraph.onnx.table import Result, refuse_if, rule
+from minigraph.onnx.table import Result, by_definition, refuse_if, rule
 from minigraph.onnx.tensors import (
     Size,
     Tensor,
@@ -19,10 +22,15 @@ from minigraph.onnx.tensors import (
     concat,
     constant,
     node,
+    number,
+    stack,
     vector,
     where,
 )
+from minigraph.ops.boxes import BoxDecode, BoxIou
 from minigraph.ops.detection import BoxNms
+from minigraph.ops.multibox import MultiBoxDetection, MultiBoxPrior
+from minigraph.ops.proposal import MultiProposal
 
 
 def halves(boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,3 +93,113 @@ def _box_nms(op: BoxNms, out: Result, x: Tensor) -> Tensor:
         rows = concat([rows.slice(2, 0, start), boxes, rows.slice(2, start + 4)], 2)
     widths = vector([0, 0, 0, 0, count - most, 0])
     return node("Pad", compacted(rows, kept), widths, -1).reshape(*x.sizes)
+
+
+@rule("_contrib_box_iou")
+def _box_iou(op: BoxIou, out: Result, lhs: Tensor, rhs: Tensor) -> Tensor:
+    first = lhs.widened().unsqueeze(*range(lhs.rank - 1, lhs.rank + rhs.rank - 2))
+    (a, b), (c, d) = (halves(converted(x, op.format, "corner")) for x in (first, rhs.widened()))
+    sides = (node("Min", b, d) - node("Max", a, c)).clip(0, None), b - a, d - c
+    shared, one, other = (each.reduce("Prod", [-1], keepdims=False) for each in sides)
+    return where(shared > 0, shared / (one + other - shared), 0)
+
+
+def _decoded(offsets: Tensor, anchors: Tensor, limit: float = -1) -> Tensor:
+    """Corners, from anchors in the format center. A positive `limit` is that of the growth."""
+    (shifts, growths), (centres, sizes) = halves(offsets), halves(anchors)
+    growths = growths.clip(None, limit) if limit > 0 else growths
+    boxes = concat([shifts * sizes + centres, node("Exp", growths) * sizes], -1)
+    return converted(boxes, "center", "corner")
+
+
+@rule("_contrib_box_decode")
+def _box_decode(op: BoxDecode, out: Result, offsets: Tensor, anchors: Tensor) -> Tensor:
+    scaled = offsets.widened() * [op.std0, op.std1, op.std2, op.std3]
+    return _decoded(scaled, converted(anchors.widened(), op.format, "center"), op.clip)
+
+
+def pixel_places(height: Size, width: Size, dtype: DType) -> Tensor:
+    """The (x, y) of each pixel, as (pixels, 1, 2)."""
+    places = arange(width).expand(height, 1), arange(height, 1).expand(1, width)
+    return stack(places, 2).reshape(-1, 1, 2).cast(dtype)
+
+
+@rule("_contrib_MultiBoxPrior")
+def _priors(op: MultiBoxPrior, out: Result, x: Tensor) -> Tensor:
+    (height, width), dtype = x.sizes[2:4], working_type(x.dtype)
+    extent = vector([width, height]).cast(dtype)
+    steps = op.steps[::-1] if min(op.steps) > 0 else 1 / extent
+    centres = (pixel_places(height, width, dtype) + op.offsets[::-1]) * steps
+    sides = constant(np.stack(op.half_sides(1, 1), 1), dtype) * number(height, dtype) / extent
+    corners = concat([centres - sides, centres + sides], 2).reshape(1, -1, 4)
+    return corners.clip(0, 1) if op.clip else corners
+
+
+@rule("_contrib_MultiBoxDetection")
+def _detections(op: MultiBoxDetection, out: Result, *inputs: Tensor) -> Tensor:
+    (scores, offsets, anchors), count = (x.widened() for x in inputs), inputs[0].sizes[2]
+    scores = concat(
+        [scores.slice(1, 0, op.background_id), scores.slice(1, op.background_id + 1)], 1
+    )
+    best = scores.reduce("Max", [1], keepdims=False)
+    classes = node("ArgMax", scores, dtype=INT64, axis=1, keepdims=False).cast(best.dtype)
+    offsets = offsets.reshape(0, -1, 4) * op.variances
+    corners = _decoded(offsets, converted(anchors, "corner", "center"))
+    rows = concat([stack([classes, best], 2), corners.clip(0, 1) if op.clip else corners], 2)
+    valid = (best > -1) & (best >= op.threshold)
+    if not 0 < op.nms_threshold <= 1:
+        return compacted(rows, valid)
+
+    most = at_most(count, op.nms_topk) if op.nms_topk > 0 else count
+    ranked, present = best_first(rows, best, valid, most)
+    classes = ranked.gather(0, 2)
+    overlap = float(np.nextafter(np.float32(op.nms_threshold), np.float32(0)))  # it suppresses too
+    kept = survivors(ranked.slice(2, 2), present, None if op.force_suppress else classes, overlap)
+    parts = [
+        where(kept, classes, -1).unsqueeze(2),
+        where(present.unsqueeze(2), ranked.slice(2, 1), -1),
+    ]
+    if op.nms_topk < 1:
+        return concat(parts, 2)
+    rest = where(arange(6).equals(0), -1, compacted(rows, valid).slice(1, most))
+    return concat([concat(parts, 2), rest], 1)
+
+
+@rule("_contrib_Proposal _contrib_MultiProposal")
+def _proposals(op: MultiProposal, out: Result, *inputs: Tensor) -> list[Tensor]:
+    """Until they are sorted, the boxes are (batch, pixels, anchors, fields)."""
+    (scores, deltas, info), stride = (x.widened() for x in inputs), op.feature_stride
+    (batch, _, height, width), sizes = inputs[0].sizes, op._anchor_sizes(scores.dtype).T
+    scores = scores.slice(1, len(sizes)).transpose(0, 2, 3, 1).reshape(0, -1, len(sizes), 1)
+    deltas = deltas.transpose(0, 2, 3, 1).reshape(0, -1, len(sizes), 4)
+    pixels, info = pixel_places(height, width, scores.dtype), info.unsqueeze(1, 2)
+    limits, least = info.gather([1, 0], 3), info.slice(3, 2) * op.rpn_min_size
+
+    centres, spans = pixels * stride + (stride - 1) / 2, constant(sizes, scores.dtype)
+    first, second = halves(deltas)
+    if not op.iou_loss:
+        centres, spans = first * spans + centres, node("Exp", second) * spans
+    low, high = centres - (spans - 1) / 2, centres + (spans - 1) / 2
+    ends = (low + first, high + second) if op.iou_loss else (low, high)
+    low, high = (node("Min", each, limits - 1).clip(0, None) for each in ends)
+
+    def in_either(condition: Tensor) -> Tensor:
+        return condition.slice(-1, 0, 1) | condition.slice(-1, 1)
+
+    is_small = in_either(high - low + 1 < least)
+    is_padding = in_either(pixels >= node("Floor", limits / stride))
+    margins, scores = where(is_small, least / 2, 0), where(is_small | is_padding, -1, scores)
+    rows = concat([low - margins, high + margins, scores], 3).reshape(0, -1, 5)
+
+    count, scores = height * width * len(sizes), rows.gather(4, 2)
+    most = at_most(count, op.rpn_pre_nms_top_n) if op.rpn_pre_nms_top_n > 0 else count
+    rows, valid = best_first(rows, scores, scores.equals(scores), most)
+    kept = survivors(rows.slice(2, 0, 4) + np.array([0, 0, 1, 1]), valid, None, op.threshold)
+    places = arange(op.rpn_post_nms_top_n) % kept.cast(INT64).reduce("Sum", [1])
+    rows = node("GatherND", compacted(rows, kept), places.unsqueeze(2), batch_dims=1)
+    images = arange(batch, 2).cast(rows.dtype).expand(op.rpn_post_nms_top_n, 1)
+    rows = concat([images, rows], 2).reshape(-1, 6)
+    return [rows.slice(1, 0, 5), rows.slice(1, 5)][: 1 + op.output_score]
+
+
+by_definition("_contrib_box_encode")

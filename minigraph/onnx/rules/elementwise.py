@@ -69,6 +69,8 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "decay": lambda x: node("Exp", -x),
     "normal_cdf": lambda x: (node("Erf", x / math.sqrt(2)) + 1) * 0.5,
 }
+# These operators' expressions call functions that ONNX lacks.
+WITHOUT_FUNCTIONS = ("gamma", "gammaln")
 
 
 def _evaluate(
