@@ -22,7 +22,7 @@ from minigraph.graph.spec import format_shape
 from minigraph.runtime.backend import backend_for
 from minigraph.symbol.executor import Executor
 from minigraph.symbol.symbol import Symbol
-from minigraph.train.checkpoint import symbol_path
+from minigraph.train.checkpoint import params_path, read_params, symbol_path
 
 
 def add_commands(commands: Any) -> None:
@@ -34,14 +34,16 @@ def add_commands(commands: Any) -> None:
 
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prefix", help="as in PREFIX-symbol.json and PREFIX-0000.params")
-    parser.add_argument("--epoch", type=int, help="by default, the last one saved")
+    weights = parser.add_mutually_exclusive_group()
+    weights.add_argument("--epoch", type=int, help="by default, the last one saved")
+    weights.add_argument("--params", metavar="FILE.params", help="weights under another name")
 
 
 def load_checkpoint(options: argparse.Namespace) -> tuple[Symbol, dict[str, Any]]:
     """The symbol, and all its stored arrays."""
     symbol = mx.sym.load(symbol_path(options.prefix))
     epoch = _last_epoch(options.prefix) if options.epoch is None else options.epoch
-    args, states = mx.model.load_params(options.prefix, epoch)
+    args, states = read_params(options.params or params_path(options.prefix, epoch))
     return symbol, {**args, **states}
 
 

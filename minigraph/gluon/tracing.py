@@ -25,7 +25,7 @@ class Traced:
     """
 
     def __init__(self, block: Block, inputs: Sequence[Any] | Mapping[str, Any]) -> None:
-        cached = block._cached_graph if isinstance(block, HybridBlock) else ()
+        cached: Any = block._cached_graph if isinstance(block, HybridBlock) else ()
         own = [variable.name for variable in cached[0]] if cached else []
         count = len(inputs) or len(own) or 1
         names = (

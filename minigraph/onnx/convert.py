@@ -153,7 +153,7 @@ def _shapes(twins: Twins, inputs: Sequence[Tensor]) -> list[Shape]:
         inferred = [None] * len(inferred)
         with contextlib.suppress(MXNetError, ArithmeticError):
             found = op.infer_shape([tensor.shape for tensor in inputs], [*inferred])[1]
-            inferred[: len(found)] = found
+            inferred = [*found, *inferred][: len(inferred)]
     shapes = []
     for position, known in enumerate(inferred):
         histories = _histories([Entry(twin, position) for twin in twins])

@@ -38,7 +38,9 @@ class Constant(Op):
     value: Array
 
 
-def _operator(kind: str, reflected: bool = False, dtype: DType | None = None) -> Any:
+def _operator(
+    kind: str, reflected: bool = False, dtype: DType | None = None
+) -> Callable[[Tensor, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
         pair = (self, as_tensor(other, self.dtype))[:: -1 if reflected else 1]
         return node(kind, *pair, dtype=dtype)

@@ -1,21 +1,32 @@
-"""Every row of every operator, against ONNX Runtime: at its own sizes, and with all sizes free."""
+"""Every row of every operator, against ONNX Runtime: with all its sizes free, and with none."""
 
 import itertools
 
 import pytest
-from support.exported import assert_matches, noise, open_session
+from support.exported import assert_matches, noise, open_session, predict
 from support.operators import BUILT_IN, rows_for
 
 import minigraph as mx
 from minigraph.test_utils.subject import Subject
 
-SUPPORTED = mx.onnx.get_operator_support()
-# Their draws are tested by their distributions.
-RANDOM = ("_random_", "_sample_", "_image_random_")
-# Rows that are refused, by the words of the refusal.
-REFUSED = {}
-# With these, some of the sizes cannot be left free.
-NEED_FIXED_SIZES = {"squeeze-0", "Deconvolution-1", "UpSampling-1"}
+# The draws of these are tested by their distributions.
+RANDOM = ("_random_", "_sample_", "_image_random_", "_shuffle")
+LISTED = [x for x in mx.onnx.get_operator_support() if x in BUILT_IN and not x.startswith(RANDOM)]
+# Operators and rows in which some of the sizes cannot be left free.
+NEED_FIXED_SIZES = [
+    "squeeze",
+    "Deconvolution-1",
+    "UpSampling-1",
+    "RNN-4",
+    "gather_nd-0",
+    "im2col",
+    "col2im",
+    "_contrib_box_encode",
+    "diag",
+    "_linalg_extractdiag",
+    "_linalg_makediag",
+    "_linalg_sumlogdiag",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -47,9 +58,11 @@ def subject_of(name, inputs, attrs):
     }
 
 
-def export(path, net, values, dynamic):
+def export(path, net, values, dynamic, params=()):
     shapes, dtypes = ({n: getattr(x, key) for n, x in values.items()} for key in ("shape", "dtype"))
-    return open_session(mx.onnx.export_model(net, {}, shapes, dtypes, path, dynamic=dynamic))
+    return open_session(
+        mx.onnx.export_model(net, dict(params), shapes, dtypes, path, dynamic=dynamic)
+    )
 
 
 def other_sizes(session, net, values):
@@ -77,42 +90,39 @@ def other_sizes(session, net, values):
         yield grown
 
 
-@pytest.mark.parametrize(
-    "case, name, inputs, attrs",
-    cases(name for name in BUILT_IN if name in SUPPORTED and not name.startswith(RANDOM)),
-)
+@pytest.mark.parametrize("case, name, inputs, attrs", cases(LISTED))
 def test_a_row_matches(case, name, inputs, attrs, tmp_path):
     net, values = subject_of(name, inputs, attrs)
-    path = tmp_path / "row.onnx"
-    if case in REFUSED:
-        with pytest.raises(mx.MXNetError, match=REFUSED[case]):
-            export(path, net, values, False)
-        return
-    assert_matches(export(path, net, values, False), net, {}, values)
+    is_free = {case, name}.isdisjoint(NEED_FIXED_SIZES)
+    assert_matches(export(tmp_path / "row.onnx", net, values, is_free), net, {}, values)
 
-    if len(values) > 1 and not net._outputs[0].node.op.is_loss:  # the other inputs as weights
-        first, *rest = values
-        params = {n: mx.nd.array(values[n], dtype=values[n].dtype) for n in rest}
-        mx.onnx.export_model(net, params, [values[first].shape], values[first].dtype, path)
-        assert_matches(open_session(path), net, params, {first: values[first]})
 
-    if case in NEED_FIXED_SIZES:
+@pytest.mark.slow
+@pytest.mark.parametrize("case, name, inputs, attrs", cases(LISTED))
+def test_a_row_matches_with_weights_and_at_other_sizes(case, name, inputs, attrs, tmp_path):
+    (net, values), path = subject_of(name, inputs, attrs), tmp_path / "row.onnx"
+    first, rest = dict([*values.items()][:1]), [*values][1:]
+    params = {name: mx.nd.array(values[name], dtype=values[name].dtype) for name in rest}
+    assert_matches(export(path, net, first, False, params), net, params, first)
+    if {case, name}.intersection(NEED_FIXED_SIZES):
         with pytest.raises(mx.MXNetError, match="it needs fixed sizes"):
             export(path, net, values, True)
-        return
-    session = export(path, net, values, True)
-    for each in values, *other_sizes(session, net, values):
-        assert_matches(session, net, {}, each)
+    else:
+        session = export(path, net, values, True)
+        for each in other_sizes(session, net, values):
+            assert_matches(session, net, {}, each)
 
 
-@pytest.mark.parametrize("case, name, inputs, attrs", cases(sorted({*BUILT_IN} - {*SUPPORTED})))
+@pytest.mark.parametrize("case, name, inputs, attrs", cases(sorted({*BUILT_IN} - {*LISTED})))
 def test_any_other_row_is_refused_by_name_or_is_right(case, name, inputs, attrs, tmp_path):
     net, values = subject_of(name, inputs, attrs)
     try:
         session = export(tmp_path / "row.onnx", net, values, False)
     except mx.MXNetError as error:
         assert f"cannot be exported: {name} (node 'subject'" in str(error)
-        assert not list(tmp_path.iterdir())
+        assert name not in mx.onnx.get_operator_support() and not list(tmp_path.iterdir())
     else:
-        if not name.startswith(RANDOM):
+        if name.startswith(RANDOM):
+            assert session.run(None, values)[0].shape == predict(net, {}, values)[0].shape
+        else:
             assert_matches(session, net, {}, values)

@@ -20,7 +20,7 @@ from minigraph.graph.op import Op
 from minigraph.graph.spec import Shape, broadcast_shapes
 from minigraph.onnx.table import Result, by_definition, refuse_if, rule
 from minigraph.onnx.tensors import Size, Tensor, arange, constant, node, where
-from minigraph.ops.activation import LeakyReLU, _aligned
+from minigraph.ops.activation import LeakyReLU
 
 
 def _log1p(x: Tensor) -> Tensor:
@@ -150,8 +150,10 @@ def _clip(op: Any, out: Result, x: Tensor) -> Tensor | None:
 def _leaky_relu(op: LeakyReLU, out: Result, x: Tensor, *gamma: Tensor) -> Tensor | None:
     x = x.widened()
     if op.act_type == "prelu":
-        sizes = _aligned(tuple(gamma[0].sizes), x.rank)  # type: ignore[arg-type]
-        return node("PRelu", x, gamma[0].reshape(*sizes).cast(x.dtype))
+        # One axis of gamma runs along the channels; several line up with the data's first axes.
+        own = gamma[0].rank
+        slopes = gamma[0].unsqueeze(*range(own, x.rank - (own == 1)))
+        return node("PRelu", x, slopes.cast(x.dtype))
     if op.act_type in ("leaky", "elu"):
         return node("Elu" if op.act_type == "elu" else "LeakyRelu", x, alpha=float(op.slope))
     if op.act_type == "gelu":

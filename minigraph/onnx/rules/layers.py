@@ -41,7 +41,7 @@ def _dense(op: FullyConnected, out: Result, x: Tensor, weight: Tensor, *bias: Te
 def _convolution(op: Convolving, out: Result, x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
     x, weight = channels_first(x, op.layout), channels_first(weight, op.layout)
     _, kernel, strides, pads, dilations = zip(*op.settings(x.shape[2:]), strict=True)
-    window = {"kernel_shape": kernel, "strides": strides, "dilations": dilations}
+    window: dict[str, Any] = {"kernel_shape": kernel, "strides": strides, "dilations": dilations}
     ends = _ends_of_transpose(op, x) if isinstance(op, Deconvolution) else {"pads": pads * 2}
     kind = "ConvTranspose" if isinstance(op, Deconvolution) else "Conv"
     return in_layout(node(kind, x, weight, *bias, group=op.num_group, **window, **ends), op.layout)
@@ -128,7 +128,11 @@ def _l2_normalization(op: Any, out: Result, x: Tensor) -> Tensor:
 @rule("LRN")
 def _lrn(op: LRN, out: Result, x: Tensor) -> Tensor:
     image = x if x.rank == 4 else x.reshape(0, 0, -1, 1)
-    numbers = {"alpha": float(op.alpha), "beta": float(op.beta), "bias": float(op.knorm)}
+    numbers: dict[str, Any] = {
+        "alpha": float(op.alpha),
+        "beta": float(op.beta),
+        "bias": float(op.knorm),
+    }
     result = node("LRN", image, size=op.nsize, **numbers)
     return result if x.rank == 4 else result.reshape(*x.sizes)
 

@@ -45,14 +45,14 @@ def _pooled(op: Pooling, kind: str, x: Tensor) -> Tensor:
     pads, none = [axis.pad for axis in sweep], [0] * len(sweep)
     extra = [_overhang(axis, op.pooling_convention) for axis in sweep]
     ends = [pad + more for pad, more in zip(pads, extra, strict=True)]
-    window = {"kernel_shape": op.kernel, "strides": [axis.stride for axis in sweep]}
+    window: dict[str, Any] = {"kernel_shape": op.kernel, "strides": [axis.stride for axis in sweep]}
 
     def pool(data: Tensor, before: list[int], after: list[int], fill: float | None) -> Tensor:
         """`fill` is 0 for padding that counts as zeros, and None for padding that is skipped."""
         name = "MaxPool" if kind == "max" else "AveragePool"
         # Runtimes allow no pad as large as the kernel.
         if all(max(pair) < size for *pair, size in zip(before, after, op.kernel, strict=True)):
-            counts = {} if kind == "max" else {"count_include_pad": fill == 0}
+            counts: dict[str, Any] = {} if kind == "max" else {"count_include_pad": fill == 0}
             return node(name, data, pads=before + after, **window, **counts)
         fill = -math.inf if kind == "max" else fill
         result = node(name, _padded(data, before, after, fill or 0), **window)
@@ -95,7 +95,7 @@ def _overhang(axis: Axis, convention: str) -> int:
     return {"valid": 0, "full": axis.stride - 1, "same": axis.kernel - 1}[convention]
 
 
-def _resized(x: Tensor, sizes: Sequence[Size], **attrs: str) -> Tensor:
+def _resized(x: Tensor, sizes: Sequence[Size], **attrs: Any) -> Tensor:
     return node("Resize", x.widened(), None, None, vector([*x.sizes[:2], *sizes]), **attrs)
 
 
@@ -103,9 +103,9 @@ def _resized(x: Tensor, sizes: Sequence[Size], **attrs: str) -> Tensor:
 def _upsampling(op: UpSampling, out: Result, x: Tensor, *others: Tensor) -> Tensor:
     if op.sample_type == "bilinear":
         refuse_if(not x.shape[1], NEEDS_FIXED_SIZES)
-        window = {"strides": [op.scale] * 2, "pads": [op.scale // 2] * 4}
+        window: dict[str, Any] = {"strides": [op.scale] * 2, "pads": [op.scale // 2] * 4}
         return node("ConvTranspose", x, *others, group=x.shape[1], **window)
-    how = {
+    how: dict[str, Any] = {
         "mode": "nearest",
         "coordinate_transformation_mode": "asymmetric",
         "nearest_mode": "floor",
@@ -118,14 +118,14 @@ def _upsampling(op: UpSampling, out: Result, x: Tensor, *others: Tensor) -> Tens
 
 @rule("_contrib_BilinearResize2D")
 def _bilinear(op: BilinearResize2D, out: Result, x: Tensor, like: Tensor | None = None) -> Tensor:
-    def scaled(size: Any, given: int, scale: float | None) -> Size:
+    def scaled(size: Size, given: int, scale: float | None) -> Size:
         if op.mode.startswith("to_"):
             wrong = (size + int("odd" in op.mode)) % 2
-            return size + wrong if op.mode.endswith("up") else size - wrong  # type: ignore[no-any-return]
+            return size + wrong if op.mode.endswith("up") else size - wrong
         if scale is None:
             return given
         odd = size % 2 if op.mode == "odd_scale" else 0
-        return (number(size - odd, FLOAT32) * scale).cast(INT64) + odd  # type: ignore[no-any-return]
+        return (number(size - odd, FLOAT32) * scale).cast(INT64) + odd
 
     if is_known(out.shape[2:]) or like is not None:
         sizes: Sequence[Size] = out.shape[2:] if like is None else like.sizes[2:]
