@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 from minigraph.base import MXNetError, require_choice, require_count
 from minigraph.graph.spec import Shape
 from minigraph.ndarray.ndarray import NDArray
+from minigraph.ops.recurrence import Cell
+from minigraph.ops.rnn import RNN
 
 # What each gate adds to the names of its weights, by mode.
 GATES = {
@@ -36,17 +39,18 @@ class Packing:
 
     def shapes(self, inputs: int) -> dict[str, Shape]:
         """By names such as l0_i2h_f_weight, in the vector's order, for this many input features."""
-        weights: dict[str, Shape] = {}
-        biases: dict[str, Shape] = {}
-        for layer in range(self.layers):
-            for direction in self.directions:
-                for source, width in ("i2h", inputs), ("h2h", self.hidden):
-                    for gate in GATES[self.mode]:
-                        name = f"{direction}{layer}_{source}{gate}"
-                        weights[f"{name}_weight"] = self.hidden, width
-                        biases[f"{name}_bias"] = (self.hidden,)
-            inputs = self.hidden * len(self.directions)
-        return weights | biases
+        layers = RNN(
+            state_size=self.hidden,
+            num_layers=self.layers,
+            bidirectional=self.bidirectional,
+            mode=cast(Cell, self.mode),
+        )
+        shapes = {}
+        for (layer, side, part), shape in layers.parameter_shapes(inputs).items():
+            for gate in GATES[self.mode]:
+                name = f"{self.directions[side]}{layer}_{part.replace('_', f'{gate}_')}"
+                shapes[name] = self.hidden, *shape[1:]
+        return shapes
 
     def views(self, packed: NDArray) -> dict[str, NDArray]:
         """The parts, in the vector's own memory. Its size tells the number of input features."""

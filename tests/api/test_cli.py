@@ -93,6 +93,7 @@ EXAMPLES = {
     "train_on_images": "Held-out accuracy",
     "train_language_model": "agree with their subject",
     "train_ctc_reader": "read without a mistake",
+    "train_ssd": "Held-out precision",
     "fine_tune": "The early layers are unchanged",
 }
 

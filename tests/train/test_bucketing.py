@@ -107,6 +107,21 @@ def test_two_contexts_train_as_one_does():
         np.testing.assert_allclose(results[1][name], wanted, atol=1e-5)
 
 
+def test_two_contexts_score_steps_that_come_first_as_one_does():
+    def generator(length):
+        scores = mx.sym.one_hot(mx.sym.var("data"), 6).reshape((-1, 6))
+        label = mx.sym.var("softmax_label").reshape((-1,))
+        return mx.sym.SoftmaxOutput(scores, label, name="softmax"), ["data"], ["softmax_label"]
+
+    batches = mx.rnn.BucketSentenceIter([[n] * 3 for n in range(1, 5)], 4, None, 0, layout="TN")
+    module = mx.mod.BucketingModule(generator, 3, context=[mx.cpu(0), mx.cpu(1)])
+    module.bind(batches.provide_data, batches.provide_label, for_training=False)
+    module.init_params()
+    right, wrong = np.e / (np.e + 5), 1 / (np.e + 5)
+    ((_, found),) = module.score(batches, mx.metric.Perplexity(None))
+    assert found == pytest.approx((right * right * wrong) ** (-1 / 3))
+
+
 def test_states_pass_from_one_bucket_to_the_next():
     def summing(length):
         state = mx.sym.var("total", shape=(BATCH,))

@@ -175,8 +175,22 @@ class Replicas:
             labels = joined_labels(labels, descs, len(self.execs))
         names = [desc.name for desc in descs] or names
         names = [*names, *(f"label{n}" for n in range(len(names), len(labels or ())))]
-        outputs = dict(zip(self.output_names, self.outputs(True), strict=True))
-        metric.update_dict(dict(zip(names, labels or (), strict=False)), outputs)
+        named = dict(zip(names, labels or (), strict=False))
+        if self._joins_by_sample():
+            metric.update_dict(named, dict(zip(self.output_names, self.outputs(True), strict=True)))
+            return
+        axes = {desc.name: DataDesc.get_batch_axis(desc.layout) for desc in descs}
+        for number, executor in enumerate(self.execs):
+            own = {key: self._split.share(x, axes.get(key, 0), number) for key, x in named.items()}
+            metric.update_dict(own, dict(zip(self.output_names, executor.outputs, strict=True)))
+
+    def _joins_by_sample(self) -> bool:
+        """Whether the joined outputs are in the labels' order. Rows for each step may not be."""
+        return len(self.execs) == 1 or all(
+            axis < 0 or output.shape[axis : axis + 1] == (span.stop - span.start,)
+            for executor, span in zip(self.execs, self.slices, strict=True)
+            for output, axis in zip(executor.outputs, self._output_axes, strict=True)
+        )
 
     def read_params(self) -> tuple[Params, Params]:
         return (
