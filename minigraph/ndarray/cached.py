@@ -72,6 +72,8 @@ class CachedOp:
         if not hasattr(sym, "list_inputs"):
             raise TypeError(f"CachedOp takes a Symbol, not {type(sym).__name__}")
         require_type(options, BindOptions | None, "options", "an mx.BindOptions")
+        if options and (options.poison or options.check_nan):
+            raise MXNetError("poison and check_nan need an executor", "bind the symbol")
         self._symbol, self._options, self._data = sym, options, data
         self._nodes = ancestors(sym._outputs)
         self._variables = [node for node in self._nodes if node.is_variable]
@@ -81,8 +83,7 @@ class CachedOp:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy compiles its own programs."""
-        settings = {"options": self._options, "data": self._data}
-        return functools.partial(CachedOp, **settings), (self._symbol,)
+        return functools.partial(CachedOp, options=self._options, data=self._data), (self._symbol,)
 
     def __call__(self, *args: NDArray, out: Any = None, name: str | None = None) -> Any:
         ctx, targets = self._check(args), targets_of(out)

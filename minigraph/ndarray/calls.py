@@ -58,7 +58,7 @@ def run_operator(
 
 def apply_operator(op: Op, *values: Value) -> Value:
     (result,), record = run_operator(op, values, values[0]._tensor.storage.ctx)
-    return Value(result, record and (record, 0))
+    return Value(result, (record, 0) if record else None)
 
 
 def run_plan(
@@ -76,9 +76,13 @@ def zeros(ctx: Context, spec: TensorSpec) -> Tensor:
 
 
 class Called(Record):
-    """Runs a plan's forward pass, and keeps what its backward pass will read."""
+    """Runs a plan's forward pass, and keeps what its backward pass will read.
 
-    __slots__ = ("arena", "bound", "code", "ctx", "kept", "labels", "plan", "versions")
+    `kept` has those tensors by slot. `bound` has the arrays among them with their versions, and the
+    others that `create_graph` would need.
+    """
+
+    __slots__ = ("arena", "bound", "code", "ctx", "kept", "labels", "plan")
 
     def __init__(
         self,
@@ -94,33 +98,30 @@ class Called(Record):
         self.arena = plan.borrow_arena(ctx)
         self.labels = [value._label for value in values]
         compiled, inputs = self._compiled, [value._tensor for value in values]
-        frame = compiled.prepare(ctx, inputs, outputs, self.arena and self.arena.item)
+        for number in plan.read_inputs:
+            if inputs[number].storage.shared:  # no version shows what another library writes
+                inputs[number] = copied(inputs[number])
+        frame = compiled.prepare(ctx, inputs, outputs, self.arena.item if self.arena else None)
         tensors = frame.tensors
         self.kept = kept = {slot: tensors[slot] for slot in compiled.kept}
-        # Forward itself changes its states, and no version shows what another library writes.
-        for slot, _ in compiled.exposed:
-            if kept[slot].storage.shared or slot in compiled.program.reread:
-                kept[slot] = copied(kept[slot])
-        before = [tensor.storage.version for tensor in inputs]
+        for slot, number in compiled.reread:  # states, which forward is about to change
+            kept[slot] = inputs[number] = copied(tensors[slot])
         if plan.is_pure:
             compiled.forward(frame)
         else:  # it may call operators of its own
-            modes.recording = False
+            was_recording, modes.recording = modes.recording, False
             try:
                 compiled.forward(frame)
             finally:
-                modes.recording = True
-        self.versions = [kept[slot].storage.version for slot, _ in compiled.exposed]
+                modes.recording = was_recording
         for slot, number in compiled.states:
-            kept[slot] = inputs[number]
-        self.bound: dict[Home, tuple[Tensor, int]] = {}  # for `create_graph`, with their versions
-        for home in plan.needs:
-            if home.role == "input":
-                self.bound[home] = inputs[home.number], before[home.number]
-            elif home.role == "output":
-                self.bound[home] = outputs[home.number], outputs[home.number].storage.version
-        if (key := tensors.get(compiled.program.key_slot)) is not None:
-            self.bound[Home("key", 0)] = key, key.storage.version
+            kept[slot] = values[number]._tensor
+        found = {"input": inputs, "output": outputs, "key": [tensors.get(compiled.key_slot)]}
+        self.bound: dict[Home, tuple[Tensor, int]] = {
+            home: (tensor, tensor.storage.version)
+            for home in plan.needs
+            if (tensor := found[home.role][home.number])
+        }
 
     @property
     def _compiled(self) -> Compiled:
@@ -154,9 +155,8 @@ class Called(Record):
 
     def _run_backward(self, heads: Mapping[int, Value], places: Places) -> dict[int, Value]:
         compiled, ctx, kept = self._compiled, self.ctx, self.kept
-        for (slot, home), version in zip(compiled.exposed, self.versions, strict=True):
-            if kept[slot].storage.version != version:
-                raise self._overwritten(home, kept[slot])
+        for home in compiled.exposed:
+            self._unchanged(home)
         # Reading a GPU's labels would make the host wait.
         for node, home in self.plan.labels if ctx.device_type != "gpu" else ():
             try:
@@ -181,6 +181,8 @@ class Called(Record):
             frame.fill(ARENA_SLOT, copied(self.arena.item) if modes.retaining else self.arena.item)
         elif compiled.arena_spec:
             frame.fill(ARENA_SLOT, allocate(ctx, compiled.arena_spec))
+        if not modes.retaining:  # a pass that is interrupted cannot be run again
+            self.sources = None
         compiled.backward(frame)
         return shares
 
@@ -197,9 +199,7 @@ class Called(Record):
             if home.role == "head":
                 values.append(self._head(heads, home.number))
                 continue
-            tensor, version = self.bound[home]
-            if tensor.storage.version != version:
-                raise self._overwritten(home, tensor)
+            tensor = self._unchanged(home)
             made = (self, home.number) if home.role == "output" else None
             values.append(Value(tensor, sources[home.number] if home.role == "input" else made))
         sources, wanted = sources_of(values)
@@ -212,9 +212,12 @@ class Called(Record):
         head = heads.get(position)
         return Value(zeros(self.ctx, self.plan.results[position])) if head is None else head
 
-    def _overwritten(self, home: Home, tensor: Tensor) -> MXNetError:
+    def _unchanged(self, home: Home) -> Tensor:
+        tensor, version = self.bound[home]
+        if tensor.storage.version == version:
+            return tensor
         if home.role == "output":
             role = "output" if len(self.plan.results) == 1 else f"output {home.number}"
-            return overwritten(self.name, role, None, tensor)
+            raise overwritten(self.name, role, None, tensor)
         name, label = self.plan.recipe.input_names[home.number], self.labels[home.number]
-        return overwritten(self.name, f"input {name!r}", None if label == name else label, tensor)
+        raise overwritten(self.name, f"input {name!r}", None if label == name else label, tensor)

@@ -7,7 +7,7 @@ the gradient of both, so the tape has no rules of its own.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
@@ -60,8 +60,9 @@ class Loan(Generic[Item]):
 class Compiled:
     """A program, with lists of its slots that make a frame quick to fill. It holds no values."""
 
-    def __init__(self, program: Program, kind: Kind, constants: Sequence[Tensor] = ()) -> None:
-        self.program, self.constants = program, constants
+    def __init__(self, program: Program, kind: Kind, constants: Mapping[int, Tensor]) -> None:
+        """`constants` are the last inputs, which callers do not give."""
+        self.program, self._constants = program, [*constants.values()]
         self.runners = traced_runners(kind, program)
         self.arena_spec = program.arena_spec if program.allocation.offsets else None
         self._size = len(program.slots) + 1
@@ -74,7 +75,8 @@ class Compiled:
 
         self.inputs, self.outputs = numbered("input"), numbered("output")
         self.heads, self.gradients = numbered("head"), numbered("gradient")
-        self.states = numbered("state")
+        self.states, self.key_slot = numbered("state"), program.key_slot
+        self.reread = [(slot, number) for slot, number in self.inputs if slot in program.reread]
         own = [*program.homes("key"), *program.homes("saved"), *program.homes("sparse")]
         self._forward_own = [(slot, program.specs[x]) for x, slot in own if slot not in made]
         self.backward_own = [(slot, program.specs[x]) for x, slot in own if slot in made]
@@ -82,8 +84,9 @@ class Compiled:
         filled = [*self.inputs, *self.outputs, *self._forward_own]
         homes = {slot: (home, program.specs[home]) for home, slot in program.slots.items()}
         self.kept = {slot: homes[slot] for slot, _ in filled if slot in read}
-        exposed = [*program.homes("input"), *program.homes("output")]
-        self.exposed = [(slot, home) for home, slot in exposed if slot in read]
+        given = [each for each in program.homes("input") if each[0].number not in constants]
+        exposed = [*given, *program.homes("output")]
+        self.exposed = [home for home, slot in exposed if slot in read]
 
     def new_frame(self) -> Frame:
         return Frame(self._size, self.program.backend.count_threads())
@@ -98,8 +101,8 @@ class Compiled:
         """A frame for the forward pass."""
         frame = self.new_frame()
         tensors, addresses = frame.tensors, frame.addresses
-        if self.constants:
-            inputs = [*inputs, *self.constants]
+        if self._constants:
+            inputs = [*inputs, *self._constants]
         for slot, number in self.inputs:
             tensors[slot] = tensor = inputs[number]
             addresses[slot] = tensor.address
@@ -108,8 +111,8 @@ class Compiled:
             addresses[slot] = tensor.address
         for slot, spec in self._forward_own:
             frame.fill(slot, allocate(ctx, spec))
-        if self.program.key_slot > 0:
-            tensors[self.program.key_slot].write(keys.next_key())
+        if self.key_slot > 0:
+            tensors[self.key_slot].write(keys.next_key())
         if self.arena_spec:
             frame.fill(ARENA_SLOT, arena or allocate(ctx, self.arena_spec))
         return frame
@@ -140,7 +143,7 @@ def compile_once(
     for tensor, value in zip(constants, values, strict=True):
         tensor.write(value)
     program = program_for(graph, backend, options, backward is not None, backward)
-    return Compiled(program, "imperative", constants)
+    return Compiled(program, "imperative", dict(enumerate(constants, count)))
 
 
 class Recipe(NamedTuple):
@@ -167,9 +170,9 @@ class Plan:
         self.gradient_specs = dict(recipe.wanted)
         self.failure: str | None = None  # why it has no gradient, which matters only to backward
         self.passed: dict[int, int] = {}  # the inputs whose gradient is just an output's
-        # The tensors from which the gradient can be worked out as a call of its own.
-        self.needs = [Home("input", number) for number in range(len(recipe.input_names))]
-        self.needs += [Home("output", number) for number in range(len(self.results))]
+        # What the gradient would be worked out from, as a call of its own.
+        self._used = [Home("input", number) for number in range(len(recipe.input_names))]
+        self._used += [Home("key", 0), *(Home("output", n) for n in range(len(self.results)))]
         self.is_pure = recipe.graph.is_pure
         self._gradient_graphs: dict[Numbers, GradientGraph] = {}
         self._gradient_plans: dict[tuple[Numbers, Wanted], Plan] = {}
@@ -178,6 +181,9 @@ class Plan:
         except MXNetError as error:
             self.compiled, self.failure = self._compile(()), str(error).split(". To fix")[0]
         steps = self.compiled.program.schedule
+        self.needs = list(dict.fromkeys([*self._used, *self.compiled.exposed]))
+        inputs = [home.number for home in self.needs if home.role == "input"]
+        self.read_inputs = [number for number in inputs if number not in steps.updated]
         self.is_loss = any(node.op.is_loss for node in self._expanded.nodes)
         self.labels = [
             (node, home)
@@ -244,7 +250,7 @@ class Plan:
         self._expanded = graph = expand(recipe.graph, recipe.training)
         backward = Backward(wanted, frozenset(), len(self.results))
         program = program_for(graph, recipe.backend, recipe.options, recipe.training, backward)
-        return Compiled(program, "symbolic")
+        return Compiled(program, "symbolic", {})
 
 
 class OperatorPlan(Plan):
@@ -267,7 +273,7 @@ class OperatorPlan(Plan):
         recipe = self.recipe
         self._expanded = graph = expand(recipe.graph, recipe.training)
         graph = differentiate(graph, dict(wanted), len(self.results))
-        self.needs = [home for home in gradient_graph(graph).inputs if home.role != "head"]
+        self._used = [home for home in gradient_graph(graph).inputs if home.role != "head"]
         computed = {}
         for number, entry in graph.gradients.items():
             op = entry.node.op

@@ -116,8 +116,8 @@ def _of_map(op: Map, inputs: Entries, outputs: Entries, heads: Entries) -> Gradi
         if not terms or not is_floating(entry.dtype):
             return None
         total, dtype = functools.reduce(Expr.__add__, terms), working_type(entry.dtype)
-        each = elementwise(lambda *_: total, *inputs, *heads, dtype=dtype, shape=op.shape)
-        return sum_to(each, entry.shape, entry.dtype)
+        share = elementwise(lambda *_: total, *inputs, *heads, dtype=dtype, shape=op.shape)
+        return sum_to(share, entry.shape, entry.dtype)
 
     return [*map(gradient, inputs, symbols)]
 

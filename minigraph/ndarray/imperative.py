@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,7 +91,7 @@ class Configured(NamedTuple):
 
 
 _PLAIN = {bool, int, float, str, type(None)}
-_configurations: dict[Hashable, Configured] = {}
+_configurations: dict[object, Configured] = {}
 
 
 def configured(operator: type[Op], names: tuple[str, ...], attrs: Mapping[str, Any]) -> Configured:

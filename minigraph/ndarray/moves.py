@@ -7,10 +7,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from minigraph.base import INT64, UINT8, Array, MXNetError, is_floating
+from minigraph.families.copy import Region
 from minigraph.graph.registry import lookup
 from minigraph.graph.spec import TensorSpec
 from minigraph.ndarray.calls import apply_operator, zeros
 from minigraph.ndarray.imperative import copied
+from minigraph.ndarray.indexing import Key, basic_part, flat_positions
 from minigraph.ndarray.tape import (
     Places,
     Record,
@@ -100,12 +102,30 @@ def note_write(target: Value, source: Source | None) -> None:
     if target._base:
         size = target._tensor.spec.size
         flat = view(Value(target._tensor, source), (size,))
-        note_assignment(target, np.arange(size), flat._source)
+        _note_part(target, np.arange(size), flat._source)
     elif not _stays_variable(target, source):
         target._source = source
 
 
-def note_assignment(target: Value, positions: Array, source: Source | None) -> None:
+def note_assignment(target: Value, key: Key, value: object) -> None:
+    """The same for `target[key] = value`."""
+    shape = target._tensor.spec.shape
+    new = value if isinstance(value, Value) and source_of(value) else None
+    is_whole = basic_part(shape, key) == Region.whole(shape)
+    if is_whole and (new is None or new._tensor.spec.shape == shape):
+        note_write(target, None if new is None else source_of_copy(new))
+    elif new is not None or source_of(target):
+        positions, source = flat_positions(shape, key), None
+        # Each position takes one element of the value: the last, if it is named twice.
+        distinct, last = np.unique(positions.reshape(-1)[::-1], return_index=True)
+        if new is not None and distinct.size:
+            spec, origins = new._tensor.spec, np.empty_like(positions)
+            origins[...] = np.arange(spec.size).reshape(spec.shape if spec.size > 1 else ())
+            source = source_of_copy(pick(new, origins.reshape(-1)[::-1][last]))
+        _note_part(target, distinct, source)
+
+
+def _note_part(target: Value, positions: Array, source: Source | None) -> None:
     """The same for the elements at distinct flat `positions`. The source has their shape."""
     base = target._base[0] if target._base else target
     old = source_of(base)

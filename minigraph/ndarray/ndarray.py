@@ -21,7 +21,7 @@ from minigraph.ndarray import dlpack
 from minigraph.ndarray.backward import backward
 from minigraph.ndarray.calls import apply_operator, run_operator, zeros
 from minigraph.ndarray.imperative import configured, copy_tensor, invoke
-from minigraph.ndarray.indexing import Key, basic_part, flat_positions, plain_key
+from minigraph.ndarray.indexing import basic_part, flat_positions, plain_key
 from minigraph.ndarray.moves import copy, note_assignment, note_write, pick, source_of_copy
 from minigraph.ndarray.tape import Leaf, Record, Source, Value, leaf_of, link_view, modes, source_of
 from minigraph.ndarray.updates import update_rows
@@ -265,7 +265,7 @@ class NDArray(Arithmetic, Value):
         if part and not all(part.shape):
             return
         if modes.recording:
-            self._note_assignment(key, part, value)
+            note_assignment(self, key, value)
         tensor = self._tensor
         contiguous = part is not None and part.is_contiguous
         if part and contiguous and part.shape != self.shape:
@@ -280,21 +280,6 @@ class NDArray(Arithmetic, Value):
             whole = tensor.read()
             whole[key] = _as_values(value, tensor.spec.dtype)
             tensor.write(whole)
-
-    def _note_assignment(self, key: Key, part: Region | None, value: Any) -> None:
-        is_recorded = isinstance(value, NDArray) and source_of(value) is not None
-        is_whole = part is not None and part == Region.whole(self.shape)
-        if is_whole and (not is_recorded or value.shape == self.shape):
-            note_write(self, source_of_copy(value) if is_recorded else None)
-        elif is_recorded or source_of(self):
-            positions, source = flat_positions(self.shape, key), None
-            # Each position takes one element of the value: the last, if it is named twice.
-            distinct, last = np.unique(positions.reshape(-1)[::-1], return_index=True)
-            if is_recorded and distinct.size:
-                origins = np.empty_like(positions)
-                origins[...] = np.arange(value.size).reshape(value.shape if value.size > 1 else ())
-                source = source_of_copy(pick(value, origins.reshape(-1)[::-1][last]))
-            note_assignment(self, distinct, source)
 
     @property
     def _is_on_gpu(self) -> bool:
@@ -376,6 +361,7 @@ def mark(variable: NDArray, grad: NDArray, request: str) -> None:
     require_choice(request, ("write", "add", "null"), "grad_req")
     if grad.shape != variable.shape:
         raise MXNetError(f"a variable has shape {variable.shape}, but its gradient {grad.shape}")
+    require_one_device(variable.context, [grad.context])
     variable._source, variable._base = (Leaf(grad, request), 0), None
 
 
@@ -404,7 +390,7 @@ def _apply(
     attrs: dict[str, Any],
     out: NDArray | list[NDArray] | None,
     name: str | None,
-) -> NDArray | list[NDArray]:
+) -> Any:
     targets = targets_of(out)
     contexts = [array._tensor.storage.ctx for array in (*inputs.values(), *targets)]
     ctx = contexts[0] if contexts else as_context(attrs.get("ctx"))
@@ -447,15 +433,15 @@ def deliver(
     """A call's results as new arrays, or else in `out`."""
     if out is None:
         if len(results) == 1:
-            return wrap(results[0], record and (record, 0))
-        return [wrap(tensor, record and (record, at)) for at, tensor in enumerate(results)]
+            return wrap(results[0], (record, 0) if record else None)
+        return [wrap(tensor, (record, at) if record else None) for at, tensor in enumerate(results)]
     shapes = [tensor.spec.shape for tensor in results]
     if shapes != [target.shape for target in targets]:
         given = [target.shape for target in targets]
         raise MXNetError(f"{called}: out has the shapes {given}, but the results have {shapes}")
     for at, (result, target) in enumerate(zip(results, targets, strict=True)):
         if modes.recording:
-            note_write(target, source_of_copy(Value(result, record and (record, at))))
+            note_write(target, source_of_copy(Value(result, (record, at) if record else None)))
         copy_tensor(result, target._tensor)
     return out
 

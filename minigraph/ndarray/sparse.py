@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from minigraph.graph.formula import cast_array
 from minigraph.graph.sparse import SparseValue, convert_storage
 from minigraph.graph.spec import Shape, StorageType, as_storage_type
 from minigraph.ndarray.indexing import plain_key
+from minigraph.ndarray.moves import source_of_copy
 from minigraph.ndarray.ndarray import API, NDArray, from_host
+from minigraph.ndarray.tape import modes, source_of
 from minigraph.ops.updates import AdaGradUpdate
 from minigraph.runtime.context import Context, as_context
 from minigraph.runtime.tensor import SparseTensor
@@ -48,6 +51,12 @@ class BaseSparseNDArray(NDArray):
             raise IndexError(f"a {self.stype} array can only be assigned as a whole, with [:]")
         super().__setitem__(key, array(value) if _is_scipy(value) else value)
 
+    def _recorded_as(self, result: NDArray, of_dense: Callable[[NDArray], NDArray]) -> NDArray:
+        """Give a result the history that the same work on a dense copy has."""
+        if modes.recording and source_of(self):
+            result._source = source_of_copy(of_dense(self.tostype("default")))
+        return result
+
     def __repr__(self) -> str:
         return f"\n{self._caption()}"
 
@@ -78,7 +87,8 @@ class CSRNDArray(BaseSparseNDArray):
         indptr = np.asarray(value.indptr)[rows.start : rows.start + len(rows) + 1]
         kept = slice(indptr[0], indptr[-1])
         parts = value.data[kept], value.indices[kept], indptr - indptr[0]
-        return from_host(SparseValue("csr", (len(rows), self.shape[1]), *parts), self.context)
+        result = from_host(SparseValue("csr", (len(rows), self.shape[1]), *parts), self.context)
+        return self._recorded_as(result, lambda dense: dense[rows.start : rows.stop])
 
 
 class RowSparseNDArray(BaseSparseNDArray):
@@ -89,7 +99,12 @@ class RowSparseNDArray(BaseSparseNDArray):
         value = self._tensor.value
         kept = np.isin(value.indices, np.asarray(indices))
         value = value._replace(data=value.data[kept], indices=value.indices[kept])
-        return from_host(value, self.context)
+
+        def retain_dense(dense: NDArray) -> NDArray:
+            dense[np.setdiff1d(np.arange(len(dense)), value.indices)] = 0
+            return dense
+
+        return self._recorded_as(from_host(value, self.context), retain_dense)
 
 
 NDArray._by_storage.update(csr=CSRNDArray, row_sparse=RowSparseNDArray)

@@ -164,6 +164,8 @@ def test_mistakes_are_named():
         block(np.ones(3), *arrays)
     with pytest.raises(mx.MXNetError, match="'fc_weight'"):
         block(nd.ones((2, 3, 6, 6)), *arrays)
+    with pytest.raises(mx.MXNetError, match="check_nan need an executor"):
+        nd.CachedOp(SYMBOL, options=mx.BindOptions(check_nan=True))
     with autograd.record():
         y = block(variable(batch(2)), *arrays)
     arrays[5] *= 2

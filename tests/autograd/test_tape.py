@@ -338,6 +338,19 @@ def test_sparse_gradients_are_summed_and_added():
     assert_array_equal(table.grad.asnumpy()[:, 0], [2, 2, 1, 1, 2, 3])
 
 
+@pytest.mark.parametrize(
+    "stype, take", [("csr", lambda x: x[1]), ("row_sparse", lambda x: x.retain(nd.array([1])))]
+)
+def test_taking_rows_of_a_sparse_array_is_recorded(stype, take):
+    x = nd.array([[1, 0], [0, 2], [3, 0]]).tostype(stype)
+    x.attach_grad()
+    with autograd.record():
+        y = take(x) * 3
+    y.backward()
+    assert x.grad.stype == stype
+    assert_array_equal(x.grad.asnumpy(), [[0, 0], [3, 3], [0, 0]])
+
+
 @mx.operator.register("test_tape_square")
 class SquareProp(mx.operator.CustomOpProp):
     def create_operator(self, ctx, shapes, dtypes):
