@@ -49,6 +49,14 @@ def test_an_initializer_that_is_given_comes_first_then_its_own_then_the_default(
     assert 0.06 < abs(ready(shape=200, init=None).data().asnumpy()).max() <= 0.07
 
 
+def test_a_failed_initialization_keeps_the_old_values():
+    param = ready()
+    for wrong, message in (mx.cpu(), "an initializer or its name"), ("xavier", "two axes"):
+        with pytest.raises((TypeError, ValueError), match=message):
+            param.initialize(wrong, force_reinit=True)
+        assert listed(param.data()) == [1, 1]
+
+
 def test_initializers_that_go_by_names():
     net = nn.Dense(1, in_units=1, prefix="d_")
     net.initialize(mx.init.Mixed([".*weight", ".*"], [mx.init.Constant(5), mx.init.One()]))

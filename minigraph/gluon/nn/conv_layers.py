@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from minigraph import symbol as sym
 from minigraph.base import require_choice
@@ -17,6 +17,7 @@ __all__ = [
     *("GlobalMaxPool1D", "GlobalMaxPool2D", "GlobalMaxPool3D", "ReflectionPad2D"),
 ]
 
+_Layer = TypeVar("_Layer", bound=HybridBlock)
 # By the number of spatial axes. The first is the default.
 _LAYOUTS = {1: ("NCW", "NWC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 
@@ -100,7 +101,9 @@ class _Conv(HybridBlock):
 
 
 class _Convolution(_Conv):
-    _spatial_axes: ClassVar[int]
+    """A convolution with `channels` outputs, and then a bias and an activation."""
+
+    _rank: ClassVar[int]
 
     def __init__(
         self,
@@ -120,10 +123,12 @@ class _Convolution(_Conv):
     ) -> None:
         window = kernel_size, strides, padding, dilation, groups
         rest = in_channels, activation, use_bias, weight_initializer, bias_initializer
-        super().__init__(channels, *window, _layout(layout, self._spatial_axes), *rest, **kwargs)
+        super().__init__(channels, *window, _layout(layout, self._rank), *rest, **kwargs)
 
 
 class _Transposed(_Convolution):
+    """The transpose of a convolution. `output_padding` enlarges the result at its far ends."""
+
     def __init__(
         self,
         channels: int,
@@ -140,43 +145,10 @@ class _Transposed(_Convolution):
         self.outpad = self._kwargs["adj"]
 
 
-class Conv1D(_Convolution):
-    """A convolution over sequences, by default in the layout NCW."""
-
-    _spatial_axes = 1
-
-
-class Conv2D(_Convolution):
-    """A convolution over images, by default in the layout NCHW."""
-
-    _spatial_axes = 2
-
-
-class Conv3D(_Convolution):
-    """A convolution over volumes, by default in the layout NCDHW."""
-
-    _spatial_axes = 3
-
-
-class Conv1DTranspose(_Transposed):
-    """The transpose of Conv1D. `output_padding` lengthens the result at its end."""
-
-    _spatial_axes = 1
-
-
-class Conv2DTranspose(_Transposed):
-    """The transpose of Conv2D. `output_padding` enlarges the result at its far edges."""
-
-    _spatial_axes = 2
-
-
-class Conv3DTranspose(_Transposed):
-    """The transpose of Conv3D. `output_padding` enlarges the result at its far faces."""
-
-    _spatial_axes = 3
-
-
 class _Pooling(HybridBlock):
+    _rank: ClassVar[int]
+    _pool_type: ClassVar[str]
+
     def __init__(
         self,
         pool_size: Any,
@@ -214,7 +186,7 @@ class _Pooling(HybridBlock):
 
 
 class _WindowPooling(_Pooling):
-    _kind: ClassVar[tuple[str, int]]  # max or avg, and the number of spatial axes
+    """The maximum or the mean of each window. By default, the windows do not overlap."""
 
     def __init__(
         self,
@@ -226,13 +198,13 @@ class _WindowPooling(_Pooling):
         count_include_pad: bool = True,
         **kwargs: Any,
     ) -> None:
-        (kind, rank), window = self._kind, (pool_size, strides, padding, ceil_mode)
+        kind, window = self._pool_type, (pool_size, strides, padding, ceil_mode)
         counts = count_include_pad if kind == "avg" else None
-        super().__init__(*window, False, kind, _layout(layout, rank), counts, **kwargs)
+        super().__init__(*window, False, kind, _layout(layout, self._rank), counts, **kwargs)
 
 
 class _CeilModeFirst(_WindowPooling):
-    """Half of MXNet's pooling layers take `layout` and `ceil_mode` the other way round."""
+    __doc__ = _WindowPooling.__doc__
 
     def __init__(
         self,
@@ -249,83 +221,36 @@ class _CeilModeFirst(_WindowPooling):
 
 
 class _GlobalPooling(_Pooling):
-    _kind: ClassVar[tuple[str, int]]
+    """The maximum or the mean of each whole channel."""
 
     def __init__(self, layout: str | None = None, **kwargs: Any) -> None:
-        kind, rank = self._kind
-        super().__init__(1, None, 0, True, True, kind, _layout(layout, rank), **kwargs)
+        layout = _layout(layout, self._rank)
+        super().__init__(1, None, 0, True, True, self._pool_type, layout, **kwargs)
 
 
-class MaxPool1D(_WindowPooling):
-    """The maximum of each window of a sequence."""
-
-    _kind = "max", 1
-
-
-class MaxPool2D(_WindowPooling):
-    """The maximum of each window of an image."""
-
-    _kind = "max", 2
+def _layer(base: type[_Layer], pattern: str, rank: int) -> type[_Layer]:
+    """The public class for some number of spatial axes. A pooling's name says its kind."""
+    name, kind = pattern.format(f"{rank}D"), "max" if "Max" in pattern else "avg"
+    summary = f"{base.__doc__}\n\nThe layout is {_LAYOUTS[rank][0]} by default."
+    members = {"__doc__": summary, "__module__": __name__, "_rank": rank, "_pool_type": kind}
+    return type(name, (base,), members)
 
 
-class MaxPool3D(_CeilModeFirst):
-    """The maximum of each window of a volume."""
-
-    _kind = "max", 3
-
-
-class AvgPool1D(_WindowPooling):
-    """The mean of each window of a sequence."""
-
-    _kind = "avg", 1
-
-
-class AvgPool2D(_CeilModeFirst):
-    """The mean of each window of an image."""
-
-    _kind = "avg", 2
-
-
-class AvgPool3D(_CeilModeFirst):
-    """The mean of each window of a volume."""
-
-    _kind = "avg", 3
-
-
-class GlobalMaxPool1D(_GlobalPooling):
-    """The maximum of each channel of a sequence."""
-
-    _kind = "max", 1
-
-
-class GlobalMaxPool2D(_GlobalPooling):
-    """The maximum of each channel of an image."""
-
-    _kind = "max", 2
-
-
-class GlobalMaxPool3D(_GlobalPooling):
-    """The maximum of each channel of a volume."""
-
-    _kind = "max", 3
-
-
-class GlobalAvgPool1D(_GlobalPooling):
-    """The mean of each channel of a sequence."""
-
-    _kind = "avg", 1
-
-
-class GlobalAvgPool2D(_GlobalPooling):
-    """The mean of each channel of an image."""
-
-    _kind = "avg", 2
-
-
-class GlobalAvgPool3D(_GlobalPooling):
-    """The mean of each channel of a volume."""
-
-    _kind = "avg", 3
+Conv1D, Conv2D, Conv3D = (_layer(_Convolution, "Conv{}", rank) for rank in _LAYOUTS)
+Conv1DTranspose, Conv2DTranspose, Conv3DTranspose = (
+    _layer(_Transposed, "Conv{}Transpose", rank) for rank in _LAYOUTS
+)
+MaxPool1D, MaxPool2D = (_layer(_WindowPooling, "MaxPool{}", rank) for rank in (1, 2))
+AvgPool1D = _layer(_WindowPooling, "AvgPool{}", 1)
+# MXNet's other three take `layout` and `ceil_mode` the other way round.
+MaxPool3D = _layer(_CeilModeFirst, "MaxPool{}", 3)
+AvgPool2D, AvgPool3D = (_layer(_CeilModeFirst, "AvgPool{}", rank) for rank in (2, 3))
+GlobalMaxPool1D, GlobalMaxPool2D, GlobalMaxPool3D = (
+    _layer(_GlobalPooling, "GlobalMaxPool{}", rank) for rank in _LAYOUTS
+)
+GlobalAvgPool1D, GlobalAvgPool2D, GlobalAvgPool3D = (
+    _layer(_GlobalPooling, "GlobalAvgPool{}", rank) for rank in _LAYOUTS
+)
 
 
 class ReflectionPad2D(HybridBlock):
