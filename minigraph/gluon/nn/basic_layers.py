@@ -15,9 +15,9 @@ from minigraph.gluon.nn.activations import Activation
 from minigraph.gluon.parameter import Parameter
 
 __all__ = [
-    *("BatchNorm", "BatchNormReLU", "Dense", "Dropout", "Embedding", "Flatten", "GroupNorm"),
-    *("HybridLambda", "HybridSequential", "InstanceNorm", "Lambda", "LayerNorm", "Sequential"),
-]
+    "BatchNorm", "BatchNormReLU", "Dense", "Dropout", "Embedding", "Flatten", "GroupNorm",
+    "HybridLambda", "HybridSequential", "InstanceNorm", "Lambda", "LayerNorm", "Sequential",
+]  # fmt: skip
 
 
 class _Sequence(Block):

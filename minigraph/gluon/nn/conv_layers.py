@@ -11,11 +11,11 @@ from minigraph.gluon.block import HybridBlock
 from minigraph.gluon.nn.basic_layers import _activation, _deferred
 
 __all__ = [
-    *("AvgPool1D", "AvgPool2D", "AvgPool3D", "MaxPool1D", "MaxPool2D", "MaxPool3D"),
-    *("Conv1D", "Conv2D", "Conv3D", "Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose"),
-    *("GlobalAvgPool1D", "GlobalAvgPool2D", "GlobalAvgPool3D"),
-    *("GlobalMaxPool1D", "GlobalMaxPool2D", "GlobalMaxPool3D", "ReflectionPad2D"),
-]
+    "AvgPool1D", "AvgPool2D", "AvgPool3D", "Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose",
+    "Conv3D", "Conv3DTranspose", "GlobalAvgPool1D", "GlobalAvgPool2D", "GlobalAvgPool3D",
+    "GlobalMaxPool1D", "GlobalMaxPool2D", "GlobalMaxPool3D", "MaxPool1D", "MaxPool2D", "MaxPool3D",
+    "ReflectionPad2D",
+]  # fmt: skip
 
 _Layer = TypeVar("_Layer", bound=HybridBlock)
 # By the number of spatial axes. The first is the default.

@@ -46,7 +46,7 @@ def norm_relu(**options: Any) -> list[HybridBlock]:
     return [nn.BatchNorm(**options), nn.Activation("relu")]
 
 
-def plain_conv(channels: int, kernel: int, stride: int = 1, **options: Any) -> nn.Conv2D:
+def plain_conv(channels: int, kernel: int, stride: int = 1, **options: Any) -> nn.HybridBlock:
     """It has no bias, and keeps the size at a stride of 1."""
     return nn.Conv2D(channels, kernel, stride, kernel // 2, use_bias=False, **options)
 
