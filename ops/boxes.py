@@ -12,7 +12,7 @@ import numpy as np
 from minigraph.base import INT64, Array
 from minigraph.families.gather import take
 from minigraph.families.host import NumPyOp
-from minigraph.families.map import cast, elementwise, elementwise_all
+from minigraph.families.map import cast, elementwise, elementwise_all, full
 from minigraph.graph import expr
 from minigraph.graph.attributes import require
 from minigraph.graph.build import reshape
@@ -82,7 +82,7 @@ def match_greedily(scores: Array, threshold: float) -> tuple[Array, Array]:
     """
     free = np.where(scores > threshold, scores, -np.inf)
     partners, numbers = np.full(len(scores), -1), np.arange(scores.shape[1])
-    while True:
+    while free.size:
         best = free.argmax(0)
         columns = numbers[(free[best].argmax(1) == numbers) & (free[best, numbers] > -np.inf)]
         if not columns.size:
@@ -118,7 +118,7 @@ class BipartiteMatching(FlatOp, NumPyOp):
 
     def forward(self, data: Array) -> Any:
         sign, most = -1 if self.is_ascend else 1, self.topk if self.topk > 0 else None
-        of_rows, of_columns = np.full(data.shape[:-1], -1), np.full(data[..., 0, :].shape, -1)
+        of_rows, of_columns = (np.full((*data.shape[:-2], size), -1) for size in data.shape[-2:])
         for at in np.ndindex(data.shape[:-2]):
             rows, columns = match_greedily(sign * data[at], sign * self.threshold)
             of_rows[at][rows[:most]], of_columns[at][columns[:most]] = columns[:most], rows[:most]
@@ -188,6 +188,8 @@ class BoxEncode(FlatOp):
     def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
         samples, matches, anchors, refs, means, stds = inputs
         batch, count, _ = refs.shape
+        if not count:  # an image with no boxes
+            return [full(anchors.shape, anchors.dtype, 0) for _ in range(2)]
         positions = elementwise(
             lambda match, image: image * float(count) + expr.clip(match, 0, count - 1.0),
             cast(matches, INT64),

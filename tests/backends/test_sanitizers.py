@@ -36,6 +36,7 @@ def sanitizer_library():
         ),
         ("engine/test_networks.py", "bit or agrees or growing", ""),
         ("ops/test_conformance.py", "native", ""),
+        ("ops/test_detection.py", "native", ""),
     ],
 )
 def test_kernels_stay_inside_their_buffers(name, chosen, flags, tmp_path):

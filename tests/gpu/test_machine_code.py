@@ -163,6 +163,8 @@ def test_kernels_compile_without_a_warning_or_a_spill(dtype, architecture, kerne
         lambda x: S.Convolution(x, kernel=(2, 2), num_filter=8, stride=(2, 2)),
         lambda x: S.Pooling(x, kernel=(17, 17), pad=(8, 8)),
         lambda x: S.contrib.BilinearResize2D(S.sin(x), height=3, width=5),
+        lambda x: S.ROIPooling(x, S.slice(S.flatten(x), (0, 0), (2, 5)), (2, 2), 1),
+        lambda x: S.BilinearSampler(x, S.slice_axis(x, axis=1, begin=0, end=2)),
         lambda x: S.min(S.log(S.abs(x) ** 1.5), axis=1),
         lambda x: S.transpose(S.tile(x, (9, 1, 1, 9)), (3, 1, 2, 0)),
     ]

@@ -15,7 +15,7 @@ def _between_pixels(*shape):
     return _RANDOM.randint(-2, 2, shape) + _RANDOM.randint(2, 15, shape) / 16
 
 
-ROWS = {
+FULL_ROWS = {
     "BilinearSampler": [row((2, 3, 3, 3), _between_pixels(2, 2, 2, 3))],
     "GridGenerator": [
         row((2, 6), transform_type="affine", target_shape=(3, 4)),
@@ -64,4 +64,9 @@ ROWS = {
     ],
     "im2col": [row((2, 3, 4, 6), **_WINDOW)],
     "col2im": [row((2, 12, 6), output_size=(4, 6), **_WINDOW)],
+}
+# Each type compiles its own kernels. The recorded values cover float32, and a slow test all three.
+ROWS = {
+    name: [row(*inputs, dtypes=["float64"], **attrs) for inputs, attrs in rows]
+    for name, rows in FULL_ROWS.items()
 }
