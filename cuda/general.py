@@ -20,7 +20,7 @@ from minigraph.families.copy import Copy
 from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
-from minigraph.families.sample import Sampling, TapProducts
+from minigraph.families.sample import SampleWeights, Sampling
 from minigraph.families.sweep import count_taps
 from minigraph.families.window import Unpool, Window
 from minigraph.graph.formula import Formula
@@ -152,7 +152,7 @@ def gather_launches(op: Gather | Scatter, step: Step) -> Iterator[Launch]:
 
 def sample_launches(op: Sampling, step: Step) -> Iterator[Launch]:
     macros, args, operands = describe_sampling(op, step, band=1)
-    threads = args.tiles * (1 if isinstance(op, TapProducts) else args.inner)
+    threads = args.tiles * (1 if isinstance(op, SampleWeights) else args.inner)
     kernel = _kernel("sample", "sample", **macros)
     yield _launch(kernel, args, operands, divide_up(threads, _THREADS))
 

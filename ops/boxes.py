@@ -64,7 +64,8 @@ def overlaps(first: Array, second: Array, border: int = 0) -> Array:
     def side(axis: int) -> Array:
         length: Array = np.minimum(a[axis + 2], b[axis + 2])
         length -= np.maximum(a[axis], b[axis])
-        return np.fmax(length + border if border else length, 0, out=length)
+        np.fmax(length + border if border else length, 0, out=length)
+        return length
 
     shared = side(0)
     shared *= side(1)

@@ -21,8 +21,8 @@ _TO = {
     "corner": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]], "f4"),
     "center": np.array([[0.5, 0, -1, 0], [0, 0.5, 0, -1], [0.5, 0, 1, 0], [0, 0.5, 0, 1]], "f4"),
 }
-# Boxes are compared so many at a time: enough to hide Python's cost, and few enough for the cache.
-_BLOCK = 128
+# So many boxes meet so many survivors at once: enough to hide Python's cost, and few for the cache.
+_BLOCK, _RIVALS = 128, 512
 
 
 def suppress(
@@ -43,7 +43,8 @@ def suppress(
         return np.sort(np.concatenate([kept, np.flatnonzero(np.isnan(classes)), *survivors]))
     for start in range(0, len(boxes), _BLOCK):
         block = np.arange(start, min(start + _BLOCK, len(boxes)))
-        block = block[~collide(boxes[block], boxes[kept]).any(1)]
+        for first in range(0, len(kept), _RIVALS):
+            block = block[~collide(boxes[block], boxes[kept[first : first + _RIVALS]]).any(1)]
         spares, alive = ~np.triu(collide(boxes[block], boxes[block]), 1), np.ones(len(block), bool)
         for number in np.flatnonzero(~spares.all(1)).tolist():
             if alive[number]:

@@ -168,8 +168,8 @@ class MultiBoxTarget(FlatOp, NumPyOp):
 
     def _mine(self, logits: Array, is_positive: Array, best: Array) -> Array:
         """Of the anchors that are far from every box, those that look least like background."""
-        wanted = np.float32(is_positive.sum()) * np.float32(self.negative_mining_ratio)
-        wanted = max(int(np.fmin(wanted, len(best))), self.minimum_negative_samples)
+        share = np.float32(is_positive.sum()) * np.float32(self.negative_mining_ratio)
+        wanted = max(int(np.fmin(share, len(best))), self.minimum_negative_samples)
         far = np.flatnonzero(~is_positive & (best < self.negative_mining_thresh))
         powers = np.exp(logits - logits.max(0))
         return far[np.argsort((powers[0] / powers.sum(0))[far], kind="stable")[:wanted]]

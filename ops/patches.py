@@ -138,14 +138,20 @@ def _total(terms: Sequence[Entry]) -> Entry:
     return functools.reduce(functools.partial(elementwise, operator.add), terms)
 
 
-def _cut(entry: Entry, corner: Sequence[int], sizes: Sequence[int]) -> Entry:
+class _CutAgain(Copy):
+    """A copy for backward. It must not be merged with forward's, which would then be kept."""
+
+    name = "Copy"
+
+
+def _cut(entry: Entry, corner: Shape, sizes: Sequence[int], kind: type[Copy] = Copy) -> Entry:
     """The part of NCHW data that starts at `corner`, with zeros where that is outside."""
     axes = zip(entry.shape[2:], sizes, corner, strict=True)
     to, source = next(taps(tuple(Axis(size, count, pad=-at) for size, count, at in axes)))
     whole = Region.whole((*entry.shape[:2], *sizes))
     read = Region.whole(entry.shape).sliced([slice(None), *source])
     piece = Piece(0, read, whole.sliced([slice(None), *to]))
-    return apply(Copy(whole.shape, (piece,) if all(piece.target.shape) else ()), entry)
+    return apply(kind(whole.shape, (piece,) if all(piece.target.shape) else ()), entry)
 
 
 @dataclass(frozen=True)
@@ -181,7 +187,9 @@ class _Compare(Op):
         for number, (y, x) in enumerate(self.corners):
             head = part_of(heads[0], 1, slice(number, number + 1))
             firsts.append(
-                elementwise(self._share, head, first, _cut(second, (y, x), first.shape[2:]))
+                elementwise(
+                    self._share, head, first, _cut(second, (y, x), first.shape[2:], _CutAgain)
+                )
             )
             head, other = (_cut(each, (-y, -x), second.shape[2:]) for each in (head, first))
             seconds.append(elementwise(self._share, head, second, other))

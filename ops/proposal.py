@@ -63,8 +63,7 @@ class MultiProposal(FlatOp, NumPyOp):
             kept = suppress(boxes[best], self._collide, enough=count)
             chosen = np.resize(best[kept], count)
             rows[:, 0], rows[:, 1:5], rows[:, 5] = image, boxes[chosen], scores[chosen]
-        result = result.reshape(-1, 6)
-        return [result[:, :5], result[:, 5:]][: 1 + self.output_score]
+        return np.hsplit(result.reshape(-1, 6), [5])[: 1 + self.output_score]
 
     def _collide(self, first: Array, second: Array) -> Array:
         return overlaps(first, second, border=1) > self.threshold
@@ -73,7 +72,7 @@ class MultiProposal(FlatOp, NumPyOp):
         """(width and height, anchors). Each ratio's sides are rounded before they are scaled."""
         ratios, scales = np.array(self.ratios, dtype)[:, None], np.array(self.scales, dtype)
         widths = np.floor(np.sqrt(np.floor(self.feature_stride**2 / ratios)) + 0.5)
-        return (np.stack([widths, np.floor(widths * ratios + 0.5)]) * scales).reshape(2, -1)
+        return np.reshape(np.stack([widths, np.floor(widths * ratios + 0.5)]) * scales, (2, -1))
 
     def _decode(self, scores: Array, deltas: Array, info: Array) -> tuple[Array, Array]:
         """Each pixel's boxes and scores. Those that are too small or in padding score -1."""

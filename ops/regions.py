@@ -125,7 +125,7 @@ class RegionPooling(FloatOp):
             start = differentiable(lambda low, high: self.span(low, high)[0], *ends)
             length = differentiable(lambda low, high: self.span(low, high)[1], *ends)
             sides.append(Side(start, length, bins, pixels))
-        result = self.pool(data, images, *sides, *others)
+        result = self.pool(data, images, sides[0], sides[1], *others)
         return [differentiable_cast(channels_first(result), inputs[0].dtype)]
 
 
@@ -248,14 +248,14 @@ class ROIAlign(RegionPooling):
                 total += where((sample < count) & (distance < 1), 1 - distance, 0)
             return total / count
 
-        def pixel(start: Expr, size: Expr, n: Expr, last: bool) -> Expr:
+        def pixel(last: bool, start: Expr, size: Expr, n: Expr) -> Expr:
             margin = size / expr.maximum(_ceil(size), 1) / 2
             return floor(
                 clamped(start + n * size + (size - margin if last else margin), side.pixels)
             )
 
-        first = side.per_bin(lambda *each: pixel(*each, False))
-        end = side.per_bin(lambda *each: side.inside(pixel(*each, True) + 2))
+        first = side.per_bin(lambda *each: pixel(False, *each))
+        end = side.per_bin(lambda *each: side.inside(pixel(True, *each) + 2))
         return Taps(side.run(first, end, plane), side.per_bin(weight, first, side.taps()))
 
 

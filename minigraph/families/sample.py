@@ -10,16 +10,13 @@ Gathers and maps could do the same, but would store a tensor of the result's siz
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from minigraph.base import INT32, Array
-from minigraph.families.map import elementwise
-from minigraph.families.reduce import sum_to
-from minigraph.graph.build import apply, reshape
+from minigraph.graph.build import apply, apply_all
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Output, Primitive
 from minigraph.graph.spec import Shape, TensorSpec
@@ -45,8 +42,8 @@ class Sampling(Primitive):
             (positions >= 0) & np.logical_and.accumulate(positions < size)
             for positions, size in zip((rows, columns), self.table, strict=False)
         )
-        for row in np.flatnonzero(down.any((1, 2))):
-            for column in np.flatnonzero(across.any((1, 2))):
+        for row in np.flatnonzero(down.any((1, 2))).tolist():
+            for column in np.flatnonzero(across.any((1, 2))).tolist():
                 grid, y, x = to = np.nonzero(down[row, :, :, None] & across[column, :, None])
                 yield row, column, to, (rows[row, grid, y], columns[column, grid, x])
 
@@ -70,15 +67,8 @@ class Sample(Sampling):
     def gradient(
         self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
     ) -> Sequence[Entry | None]:
-        table, rows, columns, *weights = inputs
-        products = apply(TapProducts(self.table), table, rows, columns, heads[0])
-        row_taps, column_taps, grids, down, across = products.shape
-        shapes = (row_taps, 1, grids, down, 1), (1, column_taps, grids, 1, across)
-        shares = []
-        for own, other in (0, 1), (1, 0):
-            terms = elementwise(operator.mul, products, reshape(weights[other], shapes[other]))
-            shares.append(reshape(sum_to(terms, shapes[own], table.dtype), weights[own].shape))
-        return [apply(Unsample(self.table), heads[0], *inputs[1:]), None, None, *shares]
+        weights = apply_all(SampleWeights(self.table), [*inputs, heads[0]])
+        return [apply(Unsample(self.table), heads[0], *inputs[1:]), None, None, *weights]
 
 
 class SampleMax(Sampling):
@@ -137,15 +127,24 @@ class UnsampleMax(Unsample):
     """The same for `SampleMax`, with the winners for the weights. No window repeats a pixel."""
 
 
-class TapProducts(Sampling):
-    """From (table, rows, columns, head), the dot product of the head with what each tap reads."""
+class SampleWeights(Sampling):
+    """The gradients of both weights in `Sample`, from its inputs and then the head."""
+
+    def output_names(self) -> Sequence[str]:
+        return ("rows", "columns")
 
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
-        table, rows, columns, head = inputs
-        return [TensorSpec((rows.shape[0], columns.shape[0], *head.shape[:3]), table.dtype)]
+        return inputs[3:5]
+
+    def needs_output(self, position: int) -> bool:
+        return True
 
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
-        (table, rows, columns, head), result = inputs, outputs[0].array
-        result.fill(0)
-        for row, column, to, source in self._taps(rows, columns):
-            result[row, column][to] = (head[to] * table[source]).sum(1)
+        table, rows, columns, row_weights, column_weights, head = inputs
+        of_rows, of_columns = np.zeros_like(row_weights), np.zeros_like(column_weights)
+        for row, column, (grid, y, x), source in self._taps(rows, columns):
+            products = (head[grid, y, x] * table[source]).sum(1)
+            np.add.at(of_rows[row], (grid, y), products * column_weights[column, grid, x])
+            np.add.at(of_columns[column], (grid, x), products * row_weights[row, grid, y])
+        outputs[0].store(of_rows)
+        outputs[1].store(of_columns)
