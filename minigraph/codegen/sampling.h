@@ -26,9 +26,9 @@ typedef struct {
     for (i64 at = (list); at < (lists) * (taps) && (positions)[at] < (size); at += (lists)) \
         if ((positions)[at] >= 0)
 #define FOR_EACH_ROW(at, list) \
-    FOR_EACH_TAP(at, x.rows, list, args.grids *args.down, args.row_taps, args.height)
+    FOR_EACH_TAP (at, x.rows, list, (args.grids * args.down), args.row_taps, args.height)
 #define FOR_EACH_COLUMN(at, list) \
-    FOR_EACH_TAP(at, x.columns, list, args.grids *args.across, args.column_taps, args.width)
+    FOR_EACH_TAP (at, x.columns, list, (args.grids * args.across), args.column_taps, args.width)
 
 /* The first NaN wins, or else the first maximum. */
 INLINE bool beats(ITEM value, ITEM best) { return !(value <= best) & (best == best); }
@@ -46,30 +46,30 @@ INLINE void sample_tile(SampleArgs args, SampleOperands x, i64 tile, i64 first, 
     for (i64 c = 0; winners && c < count; c++) winners[c] = -1;
     bool is_first = true;
 #endif
-    FOR_EACH_ROW(row, row_list)
-    FOR_EACH_COLUMN(column, column_list) {
-        const i64 pixel = x.rows[row] * args.width + x.columns[column];
-        const ITEM *from = x.source + pixel * args.inner + first;
+    FOR_EACH_ROW (row, row_list)
+        FOR_EACH_COLUMN (column, column_list) {
+            const i64 pixel = x.rows[row] * args.width + x.columns[column];
+            const ITEM *from = x.source + pixel * args.inner + first;
 #ifdef SAMPLE_MAX
-        if (is_first) {
-            for (i64 c = 0; c < count; c++) to[c] = from[c];
-            for (i64 c = 0; winners && c < count; c++) winners[c] = as_winner(pixel);
-        } else if (winners) {
-            for (i64 c = 0; c < count; c++) {
-                const ITEM value = from[c], best = to[c];
-                const i32 winner = winners[c];
-                to[c] = beats(value, best) ? value : best;
-                winners[c] = beats(value, best) ? as_winner(pixel) : winner;
+            if (is_first) {
+                for (i64 c = 0; c < count; c++) to[c] = from[c];
+                for (i64 c = 0; winners && c < count; c++) winners[c] = as_winner(pixel);
+            } else if (winners) {
+                for (i64 c = 0; c < count; c++) {
+                    const ITEM value = from[c], best = to[c];
+                    const i32 winner = winners[c];
+                    to[c] = beats(value, best) ? value : best;
+                    winners[c] = beats(value, best) ? as_winner(pixel) : winner;
+                }
+            } else {
+                for (i64 c = 0; c < count; c++) to[c] = beats(from[c], to[c]) ? from[c] : to[c];
             }
-        } else {
-            for (i64 c = 0; c < count; c++) to[c] = beats(from[c], to[c]) ? from[c] : to[c];
-        }
-        is_first = false;
+            is_first = false;
 #else
-        const ITEM weight = x.row_weights[row] * x.column_weights[column];
-        for (i64 c = 0; c < count; c++) to[c] += weight * from[c];
+            const ITEM weight = x.row_weights[row] * x.column_weights[column];
+            for (i64 c = 0; c < count; c++) to[c] += weight * from[c];
 #endif
-    }
+        }
 }
 
 #elif defined(UNSAMPLE) || defined(UNSAMPLE_MAX)
@@ -79,22 +79,23 @@ INLINE void sample_tile(SampleArgs args, SampleOperands x, i64 tile, i64 first, 
     for (i64 pixel = top * args.width; pixel < (top + height) * args.width; pixel++)
         for (i64 c = 0; c < count; c++) x.target[pixel * args.inner + first + c] = 0;
     for (i64 grid = 0, list = 0; grid < args.grids; grid++)
-        for (i64 y = 0; y < args.down; y++, list++) FOR_EACH_ROW(row, list)
-    for (i64 i = 0; within(x.rows[row] - top, height) && i < args.across; i++)
-        FOR_EACH_COLUMN(column, grid * args.across + i) {
-            const i64 pixel = x.rows[row] * args.width + x.columns[column];
-            const i64 from = (list * args.across + i) * args.inner + first;
-            ITEM *__restrict__ to = x.target + pixel * args.inner + first;
+        for (i64 y = 0; y < args.down; y++, list++)
+            FOR_EACH_ROW (row, list)
+                for (i64 i = 0; within(x.rows[row] - top, height) && i < args.across; i++)
+                    FOR_EACH_COLUMN (column, grid * args.across + i) {
+                        const i64 pixel = x.rows[row] * args.width + x.columns[column];
+                        const i64 from = (list * args.across + i) * args.inner + first;
+                        ITEM *__restrict__ to = x.target + pixel * args.inner + first;
 #ifdef UNSAMPLE_MAX
-            for (i64 c = 0; c < count; c++) {
-                const ITEM share = x.source[from + c];
-                to[c] += x.winners[from + c] == as_winner(pixel) ? share : 0;
-            }
+                        for (i64 c = 0; c < count; c++) {
+                            const ITEM share = x.source[from + c];
+                            to[c] += x.winners[from + c] == as_winner(pixel) ? share : 0;
+                        }
 #else
-            const ITEM weight = x.row_weights[row] * x.column_weights[column];
-            for (i64 c = 0; c < count; c++) to[c] += weight * x.source[from + c];
+                        const ITEM weight = x.row_weights[row] * x.column_weights[column];
+                        for (i64 c = 0; c < count; c++) to[c] += weight * x.source[from + c];
 #endif
-        }
+                    }
 }
 
 #else
@@ -123,10 +124,11 @@ INLINE void sample_tile(SampleArgs args, SampleOperands x, i64 tile, i64 first, 
         for (i64 i = 0; i < args.across; i++)
             x.other[tap * args.grids * args.across + left + i] = 0;
     for (i64 y = top; y < top + args.down; y++)
-        for (i64 i = 0; i < args.across; i++) FOR_EACH_ROW(row, y) {
+        for (i64 i = 0; i < args.across; i++)
+            FOR_EACH_ROW (row, y) {
                 const ITEM *head = x.head + (y * args.across + i) * args.inner;
                 ITEM total = x.target[row];
-                FOR_EACH_COLUMN(column, left + i) {
+                FOR_EACH_COLUMN (column, left + i) {
                     const i64 pixel = x.rows[row] * args.width + x.columns[column];
                     const ITEM product = dot(head, x.source + pixel * args.inner, args.inner);
                     total += product * x.column_weights[column];

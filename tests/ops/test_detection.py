@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 from support import array, bind, train_step
-from support.rows.sampling import FULL_ROWS
+from support.rows import boxes, sampling
 from support.sampling import sampling_network
 
 import minigraph as mx
 
 S, nd, contrib = mx.sym, mx.nd, mx.nd.contrib
+FULL_ROWS = boxes.FULL_ROWS | sampling.FULL_ROWS
 
 
 @pytest.fixture(autouse=True)

@@ -20,7 +20,7 @@ def _rpn_inputs(batch):
     return scores, _RANDOM.uniform(-0.3, 0.3, (batch, 8, 2, 3)), np.array([[32.0, 48, 1]] * batch)
 
 
-ROWS = {
+FULL_ROWS = {
     "_contrib_MultiBoxPrior": [row(sizes=(0.3, 0.6), ratios=(1, 2), clip=True)],
     "_contrib_MultiBoxTarget": [
         row(_corners(1, 12), _LABEL, _RANDOM.randn(2, 3, 12), negative_mining_ratio=2, **_FLAT)
@@ -40,4 +40,9 @@ ROWS = {
     ],
     "_contrib_box_decode": [row((2, 5, 4), _corners(1, 5), std2=0.2, clip=2, **_FLAT)],
     "_contrib_bipartite_matching": [row(threshold=0.1, **_FLAT)],
+}
+# Each type compiles its own kernels. A slow test tries all three.
+ROWS = {
+    name: [row(*inputs, dtypes=["float32"], **attrs) for inputs, attrs in rows]
+    for name, rows in FULL_ROWS.items()
 }
