@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from minigraph.base import INT64, Array
+from minigraph.base import FLOAT64, INT64, Array
 from minigraph.families.elementwise import differentiable_cast
 from minigraph.families.gather import take
 from minigraph.families.host import NumPyOp
@@ -73,40 +73,44 @@ class _Lattice:
     """
 
     def __init__(self, scores: Array, targets: Array, lengths: Array, frames: Array) -> None:
-        steps, batch, columns = scores.shape
-        self.ends, self.samples = 2 * lengths, np.arange(batch)
+        steps, _, columns = scores.shape
+        self.ends = 2 * lengths
         self.is_frame = np.arange(steps)[:, None] < _checked(frames, steps, "a sequence's length")
         states = np.arange(2 * columns - 1)
         waiting = np.where(states == self.ends[:, None], 0, -np.inf)
-        emitted = scores[..., np.where(states % 2, states // 2 + 1, 0)]
-        self.scores = np.where(self.is_frame[..., None], emitted, waiting)
+        self.scores = scores.take(np.where(states % 2, states // 2 + 1, 0), axis=2)
+        self.scores[~self.is_frame] = waiting[np.nonzero(~self.is_frame)[1]]
         # The blank between two classes may be skipped, unless they are the same.
         differs = targets[:, 2:] != targets[:, 1:-1]
-        self.skips = np.full((batch, max(len(states) - 2, 0)), -np.inf)
-        self.skips[:, 1::2][differs & (targets[:, 2:] != targets[:, :1])] = 0
+        self.skips = np.zeros(targets.shape, bool)
+        self.skips[:, 1:-1] = differs & (targets[:, 2:] != targets[:, :1])
         repeats = (~differs & (np.arange(2, columns) <= lengths[:, None])).sum(1)
         self.fits = lengths + repeats <= frames
 
-    def forwards(self) -> tuple[Array, Array]:
-        """The log likelihood of reaching each state in each frame, and that of each label."""
-        reach = _sweep(self.scores, self.skips, np.zeros_like(self.ends))
-        return reach[:-1], reach[-1, self.samples, self.ends]
+    def forwards(self) -> Array:
+        """The log likelihood of reaching each state in each frame, and after the last."""
+        return _sweep(self.scores, self.skips, np.zeros_like(self.ends))
 
     def backwards(self) -> Array:
         """The log likelihood of going on from each state in each frame to the end."""
         starts = self.scores.shape[2] - 1 - self.ends
         return _sweep(self.scores[::-1, :, ::-1], self.skips[:, ::-1], starts)[-2::-1, :, ::-1]
 
+    def total(self, reach: Array) -> Array:
+        """The log likelihood of each label."""
+        return np.take_along_axis(reach[-1], self.ends[:, None], 1)[:, 0]
+
 
 def _sweep(scores: Array, skips: Array, starts: Array) -> Array:
     """The paths into each state, before its own score, for each frame and for one more."""
-    reach = np.full((len(scores) + 1, *scores.shape[1:]), -np.inf)
-    left = reach[0].copy()
-    left[np.arange(len(starts)), starts] = 0
+    reach = np.empty((len(scores) + 1, *scores.shape[1:]))
+    left = np.where(np.arange(scores.shape[2]) == starts[:, None], 0, -np.inf)
     for step, into in enumerate(reach):
         into[:, 0] = left[:, 0]
-        np.logaddexp(left[:, 1:], left[:, :-1], out=into[:, 1:])
-        np.logaddexp(into[:, 3::2], left[:, 1:-2:2] + skips[:, 1::2], out=into[:, 3::2])
+        np.logaddexp(left[:, 2::2], left[:, 1::2], out=into[:, 2::2])
+        # Where a blank may be skipped, all that can enter it can enter the next class too.
+        arriving = np.where(skips, into[:, ::2], left[:, ::2])
+        np.logaddexp(left[:, 1::2], arriving[:, :-1], out=into[:, 1::2])
         if step < len(scores):
             left = into + scores[step]
     return reach
@@ -114,24 +118,36 @@ def _sweep(scores: Array, skips: Array, starts: Array) -> Array:
 
 @dataclass(frozen=True)
 class _Alignments(NumPyOp):
-    """The loss, from the log probabilities of each sample's targets in each frame."""
+    """The loss, from the log probabilities of each sample's targets in each frame.
+
+    The second output is only for backward. It is float64, as its errors would become relative ones.
+    """
 
     arguments: ClassVar[tuple[str, ...]] = ("scores", "targets", "lengths", "frames")
-    keeps_outputs = False
+
+    def output_names(self) -> Sequence[str]:
+        return "loss", "reach"
 
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
-        return [TensorSpec(inputs[0].shape[1:2], inputs[0].dtype)]
+        (steps, batch, columns), dtype, _ = inputs[0]
+        return [
+            TensorSpec((batch,), dtype),
+            TensorSpec((steps + 1, batch, 2 * columns - 1), FLOAT64),
+        ]
 
     def forward(self, *inputs: Array) -> Any:
         lattice = _Lattice(*inputs)
-        return np.where(lattice.fits, 0 - lattice.forwards()[1], 0)
+        reach = lattice.forwards()
+        return np.where(lattice.fits, 0 - lattice.total(reach), 0), reach
 
-    def backward(self, grad: Array, *inputs: Array) -> Any:
-        lattice = _Lattice(*inputs[:-1])
-        reach, total = lattice.forwards()
-        shares = np.exp(reach + lattice.scores + lattice.backwards() - total[:, None])
-        counts = lattice.is_frame & lattice.fits & (total != -np.inf)
-        shares = np.where(counts[..., None], shares * -grad[:, None], 0)
+    def backward(self, grad: Array, _: Array, *kept: Array) -> Any:
+        lattice, reach = _Lattice(*kept[:-2]), kept[-1]
+        total = lattice.total(reach)
+        logs = lattice.backwards()
+        for term in reach[:-1], lattice.scores, -total[:, None]:
+            logs += term
+        shares = np.exp(logs, dtype=grad.dtype) * -grad[:, None]
+        shares[~(lattice.is_frame & lattice.fits & (total != -np.inf))] = 0
         blanks = shares[..., ::2].sum(2, keepdims=True)
         return np.concatenate([blanks, shares[..., 1::2]], 2), None, None, None
 

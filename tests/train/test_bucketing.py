@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.samples import SAMPLES
 
 import minigraph as mx
 
@@ -214,3 +215,25 @@ def test_keys_need_not_be_integers(tmp_path):
     module.save_checkpoint(tmp_path / "net", 1)
     loaded = bound(mx.mod.BucketingModule.load(tmp_path / "net", 1, generator, (4, "long")))
     np.testing.assert_equal(train(loaded), train(module))
+
+
+def test_mxnets_checkpoint_loads_and_is_written_again_as_it_was(tmp_path):
+    def names_only(length):
+        return mx.sym.var("data"), ["data"], None
+
+    module = mx.mod.BucketingModule.load(SAMPLES / "buckets/net", 1, names_only, 3)
+    module.bind([("data", (1, 3))], for_training=False)
+    module.forward(mx.io.DataBatch([mx.nd.array([[1, 2]])], bucket_key=2))
+    assert module.get_outputs()[0].asnumpy().tolist() == [[12, 22]]
+    module.save_checkpoint(tmp_path / "net", 1)
+    for name in "net.buckets", "net-0001.params":
+        assert (tmp_path / name).read_bytes() == (SAMPLES / "buckets" / name).read_bytes()
+
+
+def test_many_buckets_can_predict_without_a_copy_of_the_weights_each():
+    def copies(**settings):
+        predict(module := ready(**settings), 2)
+        calls = module._curr_module._exec_group.execs[0]._execution._calls.values()
+        return sum(len(call.program.homes("prepared")) for call in calls)
+
+    assert copies(options=mx.BindOptions(folding=False)) == 0

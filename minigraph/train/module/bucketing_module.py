@@ -10,7 +10,7 @@ from typing import Any
 
 from minigraph import ndarray as nd
 from minigraph import symbol as sym
-from minigraph.base import MXNetError, NotOffered
+from minigraph.base import INT32, MXNetError, NotOffered
 from minigraph.formats.files import PathLike, write_files
 from minigraph.frontend.names import name_some
 from minigraph.name import NameManager
@@ -40,6 +40,8 @@ class BucketingModule(BaseModule):
     gradients and optimizer states, so the default bucket must have every parameter. Inputs and
     outputs share memory too, and so last only until the next batch.
     """
+
+    _last_run: Module | None
 
     def __init__(
         self,
@@ -84,7 +86,7 @@ class BucketingModule(BaseModule):
     ) -> BucketingModule:
         """From `save_checkpoint`'s files. `sym_gen` gives the names, and any further buckets."""
         listed = nd.load(_buckets_path(prefix))
-        if not isinstance(listed, list) or any(keys.ndim != 1 for keys in listed):
+        if not isinstance(listed, list) or any((x.ndim, x.dtype) != (1, INT32) for x in listed):
             raise MXNetError(f"{_buckets_path(prefix)}: it is not a list of bucket keys")
         keys = [int(key) for each in listed for key in each.asnumpy()]
         symbols = {key: sym.load(_symbol_path(prefix, key)) for key in keys}
@@ -130,7 +132,7 @@ class BucketingModule(BaseModule):
         for key, symbol in symbols.items():
             files[_symbol_path(prefix, key)] = [symbol.tojson(remove_amp_cast).encode()]
         keys = [key for key in symbols if isinstance(key, Integral)]
-        files[_buckets_path(prefix)] = serialise([nd.array(keys, dtype="int32")] if keys else [])
+        files[_buckets_path(prefix)] = serialise([nd.array(keys, dtype=INT32)] if keys else [])
         if save_optimizer_states:
             self._require("optimizer_initialized")
             files[states_path(prefix, epoch)] = [self._default._updater.get_states()]
@@ -247,9 +249,9 @@ class BucketingModule(BaseModule):
     def _restart(self, default: Module) -> None:
         """Forget all the other buckets."""
         self._default = self._curr_module = default
-        self._curr_bucket_key: Hashable = self._default_bucket_key
+        self._curr_bucket_key = self._default_bucket_key
         self._buckets = {self._curr_bucket_key: default}
-        self._last_run: Module | None = None
+        self._last_run = None
 
     def _new_module(self, key: Hashable) -> Module:
         with NameManager():  # so that layers without names get the same ones in every bucket
