@@ -267,7 +267,7 @@ def names(mx):
 
 def _run(scenario, mx, **settings):
     with mx.name.NameManager(), warnings.catch_warnings():
-        warnings.simplefilter("ignore" if mx.__name__ == "mxnet" else "error")
+        warnings.simplefilter("ignore")  # MXNet warns of unused inputs, and a GPU of sparse ones
         return [np.array(value) for value in scenario(mx, **settings)]
 
 
