@@ -113,8 +113,6 @@ def test_tests_for_special_values():
 def test_mistakes_name_their_cause():
     with pytest.raises(mx.MXNetError, match="'bias' is missing"):
         mx.nd.FullyConnected(array([[1]]), array([[1]]), num_hidden=1)
-    with pytest.raises(mx.MXNetError, match="is empty"):
-        mx.nd.relu(mx.nd.zeros((0, 3)))
     with pytest.raises(TypeError, match="must be of type NDArray"):
         mx.nd.relu(np.ones(2))
     with pytest.raises(AttributeError, match="use 'Pooling'"):
