@@ -21,9 +21,9 @@ from minigraph.graph.formula import working_type
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Shapes
 from minigraph.graph.registry import register
-from minigraph.graph.spec import PartialShape, Shape, merge_shapes
+from minigraph.graph.spec import merge_shapes
 from minigraph.ops.joining import concatenate, part_of
-from minigraph.ops.rules import FloatOp
+from minigraph.ops.rules import FloatOp, laid_out
 
 Format = Literal["corner", "center"]
 
@@ -35,17 +35,6 @@ class FlatOp(FloatOp):
         self, inputs: Sequence[Entry], outputs: Sequence[Entry], heads: Sequence[Entry]
     ) -> Sequence[Entry | None]:
         return [None] * len(inputs)
-
-
-def laid_out(name: str, shape: PartialShape, *axes: str | int) -> Shape:
-    """Check a shape against the names or sizes of its axes. Return it, with 0 for the unknown."""
-    shape = (0,) * len(axes) if shape is None else shape
-    fixed = [(size, axis) for size, axis in zip(shape, axes, strict=False) if type(axis) is int]
-    require(
-        len(shape) == len(axes) and all(size in (0, axis) for size, axis in fixed),
-        f"{name} has shape {shape}, but must be ({', '.join(map(str, axes))})",
-    )
-    return shape
 
 
 def fields(entry: Entry) -> list[Entry]:

@@ -31,11 +31,10 @@ from minigraph.ops.bilinear import (
     linear_taps,
     sample_points,
 )
-from minigraph.ops.boxes import laid_out
 from minigraph.ops.convolution import Convolution, Convolving
 from minigraph.ops.joining import part_of
 from minigraph.ops.regions import MOST_BINS, PositionSensitive, Side, group_of_bins
-from minigraph.ops.rules import call, widened
+from minigraph.ops.rules import call, laid_out, widened
 
 
 class Deforming(Convolving):

@@ -24,9 +24,9 @@ from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Shapes
 from minigraph.graph.registry import register
 from minigraph.graph.spec import PartialShape, Shape
-from minigraph.ops.boxes import FlatOp, laid_out, match_greedily, overlaps
+from minigraph.ops.boxes import FlatOp, match_greedily, overlaps
 from minigraph.ops.detection import suppress
-from minigraph.ops.rules import FloatOp, ShapedByInput
+from minigraph.ops.rules import FloatOp, ShapedByInput, laid_out
 
 _LEAST_OVERLAP = 1e-6  # at which a box gets an anchor of its own
 _MOST_SHAPES = 256  # of anchors, each of which is a term in one formula

@@ -24,10 +24,9 @@ from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Op, Shapes
 from minigraph.graph.registry import register
 from minigraph.graph.spec import PartialShape, Shape, TensorSpec, divide_up, merge_shapes
-from minigraph.ops.boxes import laid_out
 from minigraph.ops.convolution import Convolution
 from minigraph.ops.joining import concatenate, part_of
-from minigraph.ops.rules import FloatOp, ShapedByInput, call, split_image, widened
+from minigraph.ops.rules import FloatOp, ShapedByInput, call, laid_out, split_image, widened
 
 _MOST_TAPS = 1 << 14  # of a patch, or displacements of a correlation; each is a copy of its own
 

@@ -13,8 +13,9 @@ from minigraph.families.host import NumPyOp
 from minigraph.graph.attributes import require
 from minigraph.graph.op import Shapes
 from minigraph.graph.registry import register
-from minigraph.ops.boxes import FlatOp, laid_out, overlaps
+from minigraph.ops.boxes import FlatOp, overlaps
 from minigraph.ops.detection import suppress
+from minigraph.ops.rules import laid_out
 
 
 @register("_contrib_MultiProposal")

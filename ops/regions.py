@@ -35,9 +35,8 @@ from minigraph.ops.bilinear import (
     linear_taps,
     sample_grids,
 )
-from minigraph.ops.boxes import laid_out
 from minigraph.ops.joining import part_of
-from minigraph.ops.rules import FloatOp, call, widened
+from minigraph.ops.rules import FloatOp, call, laid_out, widened
 
 MOST_BINS = 1 << 12  # along a side; and as many samples along a bin's
 _PAST_THE_END = 2.0**62  # a position that ends a list of taps

@@ -99,6 +99,17 @@ def as_indices(positions: Entry, size: int, dtype: DType, mend: str) -> Entry:
     return apply(_ExactIndex(dtype, mend), positions)
 
 
+def laid_out(name: str, shape: PartialShape, *axes: str | int) -> Shape:
+    """Check a shape against the names or sizes of its axes. Return it, with 0 for the unknown."""
+    shape = (0,) * len(axes) if shape is None else shape
+    fixed = [(size, axis) for size, axis in zip(shape, axes, strict=False) if type(axis) is int]
+    require(
+        len(shape) == len(axes) and all(size in (0, axis) for size, axis in fixed),
+        f"{name} has shape {shape}, but must be ({', '.join(map(str, axes))})",
+    )
+    return shape
+
+
 def is_channels_last(layout: Layout | None) -> bool:
     return layout is not None and layout.endswith("C")
 

@@ -15,9 +15,8 @@ from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Shapes
 from minigraph.graph.registry import register
 from minigraph.ops.bilinear import counting, differentiable, linear_taps, sample_points
-from minigraph.ops.boxes import laid_out
 from minigraph.ops.joining import part_of
-from minigraph.ops.rules import FloatOp, widened
+from minigraph.ops.rules import FloatOp, laid_out, widened
 
 
 @register("BilinearSampler")
