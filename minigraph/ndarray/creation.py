@@ -59,6 +59,7 @@ def zeros(
     out: NDArray | None = None,
     *,
     name: str | None = None,
+    __layout__: str | None = None,
 ) -> NDArray:
     if stype in (None, "default"):
         return full(shape, 0, ctx, dtype, out)
@@ -73,6 +74,7 @@ def ones(
     out: NDArray | None = None,
     *,
     name: str | None = None,
+    __layout__: str | None = None,
 ) -> NDArray:
     return full(shape, 1, ctx, dtype, out)
 

@@ -17,6 +17,10 @@ OPERATOR_HINTS = {
     "Pooling(_v1)?|Dropout": {"cudnn_off"},
     "BatchNorm|_contrib_BatchNormWithReLU": CALIBRATION,
     "_contrib_SyncBatchNorm": CALIBRATION | {"ndev", "key"},
+    "_contrib_DeformableConvolution": {"workspace"},
+    "_contrib_ModulatedDeformableConvolution": {"workspace", "im2col_step"},
+    "BilinearSampler": {"cudnn_off"},
+    "SpatialTransformer": {"cudnn_off", "sampler_type"},  # which has one legal value
     "UpSampling": {"num_filter", "workspace"},
     "(batch_)?dot": {"forward_stype"},
     # mx.nd reads it, and a symbol does not.
@@ -25,7 +29,7 @@ OPERATOR_HINTS = {
     "_.*_scalar|_contrib_gradientmultiplier": {"is_int"},
 }
 MODULES = """
-    gluon/parameter gluon/trainer
+    gluon/parameter/base gluon/parameter/collection gluon/trainer
     random frontend/functions train/checkpoint train/io/arrays train/io/mnist train/io/tables
     train/io/wrappers ndarray/creation ndarray/ndarray ndarray/random ndarray/stored
     symbol/creation symbol/symbol
@@ -35,7 +39,7 @@ FUNCTION_HINTS = {
     "train/io/mnist.MNISTIter.__init__": {"silent", "prefetch_buffer", "ctx"},
     "train/io/tables.CSVIter.__init__": {"round_batch", "prefetch_buffer", "ctx"},
     "ndarray/creation.arange": {"infer_range"},
-    **{f"ndarray/creation.{name}": {"name"} for name in ("zeros", "ones")},
+    **{f"ndarray/creation.{name}": {"name", "__layout__"} for name in ("zeros", "ones")},
 }
 
 

@@ -10,3 +10,12 @@ import minigraph as mx
 def test_values(name):
     with mx.gpu():
         check_case(name)
+
+
+def test_an_empty_gradient():
+    nothing = mx.nd.zeros((0, 3), mx.gpu())
+    nothing.attach_grad()
+    with mx.autograd.record():
+        total = (nothing * 2).sum()
+    total.backward()
+    assert total.asscalar() == 0 and nothing.grad.asnumpy().shape == (0, 3)

@@ -124,3 +124,7 @@ def test_mistakes_in_the_functions():
         S.histogram(x, 3)
     with pytest.raises(mx.MXNetError, match=r"must have \(4,\)"):
         nd.contrib.boolean_mask(nd.ones(4), nd.ones(3))
+
+
+def test_a_state_of_a_cell_can_be_made_from_its_description():
+    assert nd.zeros(**mx.gluon.rnn.GRUCell(4).state_info(2)[0]).shape == (2, 4)

@@ -136,3 +136,9 @@ def test_0_is_a_size_like_any_other(mistake, words):
 def test_in_a_symbol_0_is_still_unknown():
     net = mx.sym.concat(mx.sym.var("a", shape=(0, 3)), mx.sym.var("b", shape=(2, 3)), dim=0)
     assert net.infer_shape_partial()[1] == [(0, 3)]
+
+
+def test_a_recurrent_layer_with_no_samples():
+    layer = mx.gluon.rnn.LSTM(4, input_size=3)
+    layer.initialize()
+    assert layer(nd.zeros((5, 0, 3))).shape == (5, 0, 4)
