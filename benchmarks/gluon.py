@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -87,6 +88,9 @@ def main() -> None:
     try:
         for way in WAYS:
             python = vars(options).get(way.library, sys.executable)
+            if not shutil.which(python):
+                print(f"Skipping {way}: there is no Python at {python}")
+                continue
             contenders[way] = Contender(f"{way.library}_gluon", python, options.threads, "cpu")
             if "missing" in contenders[way].greeting:
                 print(f"Skipping {way}: {contenders[way].greeting['missing']}")

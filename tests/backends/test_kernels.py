@@ -128,6 +128,15 @@ def test_transposes_and_slices(shape, data):
     assert_same_bits(*on_both(net, {"x": values.astype("float32")}))
 
 
+@pytest.mark.parametrize("shape", [(1, 16, 9), (1, 17, 15), (3, 32, 9), (2, 70, 12), (32, 3, 9)])
+def test_transposes_of_short_rows(shape):
+    """Their vectors read past each row, which must not take them past the array."""
+    values = np.random.randn(*shape).astype("float32")
+    for axes in (0, 2, 1), (2, 1, 0):
+        moved = mx.nd.transpose(mx.nd.from_numpy(values), axes)
+        np.testing.assert_array_equal(moved.asnumpy(), values.transpose(axes))
+
+
 @given(st.lists(st.sampled_from([1, 3, 10, 48, 1100]), min_size=1, max_size=3), st.data())
 def test_broadcasts(shape, data):
     assume(np.prod(shape) < 1e6)
