@@ -46,6 +46,9 @@ class Absent(ModuleType):
     def __subclasscheck__(self, klass: type) -> bool:
         return issubclass(klass, _base_class(self._path))
 
+    def __bool__(self) -> bool:
+        return False  # it may stand for a flag, such as whether mixed precision is on
+
     def __repr__(self) -> str:
         return f"<mx.{self._path}, which minigraph does not offer>"
 

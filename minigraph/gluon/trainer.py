@@ -20,7 +20,7 @@ from minigraph.train import optimizer as optimizers
 __all__ = ["Trainer"]
 
 
-class _StaleGradient(MXNetError, UserWarning):
+class StaleGradientError(MXNetError, UserWarning):
     """MXNet raises a UserWarning, and scripts catch that."""
 
 
@@ -132,7 +132,7 @@ class Trainer:
         for param in self._params:
             for array in param._copies() if param._grad_req != "null" else ():
                 if not array._fresh_grad:
-                    raise _StaleGradient(
+                    raise StaleGradientError(
                         f"backward has not written the gradient of {param.name!r} on "
                         f"{array.context} since the last step",
                         "check that the loss depends on it, or pass ignore_stale_grad=True",

@@ -18,7 +18,9 @@ from mxnet import autograd, gluon, nd
 from mxnet.io import DataBatch
 from mxnet.module import Module
 from mxnet.symbol import Variable, relu
+from mxnet.contrib.amp import amp
 import minigraph, sibling
+assert not amp._amp_initialized
 assert F is nd is minigraph.nd and Module is mx.mod.Module and mx.__version__ == "1.9.1"
 print(relu(Variable("x")).eval(x=nd.array([-1, 2]))[0].asnumpy(), sys.argv[1:], __name__)
 for use in (autograd.record, gluon.HybridBlock, mx.np.ones, mx.npx.set_np):

@@ -69,6 +69,8 @@ def test_a_deferred_parameter_keeps_its_contexts_and_values_until_it_has_a_shape
     net = nn.Dense(2)
     with pytest.raises(RuntimeError, match="'dense0_weight' has not been initialized"):
         net(mx.nd.ones((1, 3)))
+    with pytest.raises(ValueError, match="has not been initialized"):  # GluonCV catches this
+        net.weight.reset_ctx(TWO)
     net.initialize()
     with pytest.raises(gluon.DeferredInitializationError, match="dense0_weight"):
         net.weight.data()

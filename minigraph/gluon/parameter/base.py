@@ -29,8 +29,8 @@ class DeferredInitializationError(MXNetError):
     """A parameter's values were asked for before a first batch had decided its shape."""
 
 
-class _Mismatch(MXNetError, AssertionError, ValueError):
-    """MXNet raises either of the last two when parameters do not fit, and scripts catch them."""
+class ParameterError(MXNetError, AssertionError, ValueError):
+    """A parameter does not fit, or has no values. Scripts catch this by any of MXNet's types."""
 
 
 class Parameter:
@@ -215,7 +215,7 @@ class Parameter:
         try:
             return merge_shapes(self._shape, _as_shape(shape))
         except MXNetError:
-            raise _Mismatch(
+            raise ParameterError(
                 f"Parameter {self.name!r} has shape {self._shape}, not {shape}"
             ) from None
 
@@ -226,7 +226,7 @@ class Parameter:
                 "pass a batch through the network first, or give the layer in_units or in_channels",
             )
         if self._data is None:
-            raise MXNetError(
+            raise ParameterError(
                 f"Parameter {self.name!r} has not been initialized",
                 "call the network's initialize or load_parameters",
             )
@@ -263,7 +263,7 @@ class Parameter:
 
     def _first_values(self, init: Any, default: Any) -> NDArray:
         if not is_known(self.shape):
-            raise _Mismatch(
+            raise ParameterError(
                 f"Parameter {self.name!r} cannot be initialized with the shape {self.shape}",
                 "give it all its sizes, such as a layer's in_units or in_channels",
             )
@@ -313,7 +313,7 @@ class Parameter:
         self._merged(data.shape)
         if self.dtype is not None and not cast_dtype and np.dtype(self.dtype) != data.dtype:
             own, saved = np.dtype(self.dtype), np.dtype(data.dtype)
-            raise _Mismatch(
+            raise ParameterError(
                 f"Parameter {self.name!r} has type {own}, not {saved}", "pass cast_dtype=True"
             )
 

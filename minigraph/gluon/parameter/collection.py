@@ -13,7 +13,7 @@ from minigraph.base import MXNetError
 from minigraph.context import Context
 from minigraph.formats.files import PathLike
 from minigraph.frontend.names import name_some
-from minigraph.gluon.parameter.base import Constant, Contexts, Parameter, _Mismatch
+from minigraph.gluon.parameter.base import Constant, Contexts, Parameter, ParameterError
 from minigraph.ndarray.ndarray import NDArray
 from minigraph.ndarray.stored import load_named, without_prefixes
 from minigraph.train import initializer
@@ -62,7 +62,9 @@ class ParameterDict:
             if (own := getattr(param, key, None)) is None:
                 setattr(param, key, wanted)
             elif wanted is not None and wanted != (np.dtype(own) if key == "dtype" else own):
-                raise _Mismatch(f"Parameter {name!r} exists with the {key} {own}, not {wanted}")
+                raise ParameterError(
+                    f"Parameter {name!r} exists with the {key} {own}, not {wanted}"
+                )
         return param
 
     def get_constant(self, name: str, value: Any = None) -> Parameter:
@@ -75,13 +77,15 @@ class ParameterDict:
             isinstance(param, Constant)
             and np.array_equal(param.value, np.asarray(value, param.value.dtype))
         ):
-            raise _Mismatch(f"Parameter {name!r} exists, and is not a constant with this value")
+            raise ParameterError(
+                f"Parameter {name!r} exists, and is not a constant with this value"
+            )
         return param
 
     def update(self, other: ParameterDict | Mapping[str, Parameter]) -> None:
         own = self._params
         if clashes := [name for name, x in other.items() if own.get(name, x) is not x]:
-            raise _Mismatch(
+            raise ParameterError(
                 f"different parameters have the same name: {name_some(clashes)}",
                 "give their blocks different prefixes, or share them with params=",
             )
@@ -153,9 +157,9 @@ class ParameterDict:
         if missing and not allow_missing:
             instead = f", and has {name_some(extra)} instead" * bool(extra)
             mend = "check that it is for this network, or pass allow_missing=True"
-            raise _Mismatch(f"{source} lacks {name_some(missing)}{instead}", mend)
+            raise ParameterError(f"{source} lacks {name_some(missing)}{instead}", mend)
         if extra and not ignore_extra:
-            raise _Mismatch(f"{source} also has {name_some(extra)}", "pass ignore_extra=True")
+            raise ParameterError(f"{source} also has {name_some(extra)}", "pass ignore_extra=True")
         pairs = [(named[name], array) for name, array in arrays.items() if name in named]
         for param, array in pairs:
             try:
@@ -172,7 +176,7 @@ class ParameterDict:
 
     def _without(self, prefix: str) -> dict[str, Parameter]:
         if strangers := [name for name in self if not name.startswith(prefix)]:
-            raise _Mismatch(
+            raise ParameterError(
                 f"the prefix {prefix!r} is not on {name_some(strangers)}",
                 "make child blocks inside `with self.name_scope()`, or use save_parameters",
             )
