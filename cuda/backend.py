@@ -59,9 +59,14 @@ _BLOCKS_PER_PROCESSOR = 32  # of a general kernel
 _LEAST_GRAPH_CALLS = 3  # fewer cost the host about as little as a graph's launch does
 
 
+def _is_empty(step: Step) -> bool:
+    """Whether its results have no elements. The driver refuses a grid with no blocks."""
+    return not any(operand.spec.size for operand in step.outputs)
+
+
 def launches_for(step: Step) -> list[Launch]:
     """A step's launches of our own kernels. It has none if it runs in a library or on the host."""
-    if step.is_sparse:
+    if step.is_sparse or _is_empty(step):
         return []
     op, operands = step.node.op, (*step.inputs, *step.outputs)
     is_small = all(operand.spec.size <= MOST_ITEMS for operand in operands)
@@ -117,7 +122,7 @@ class _CudaCode(Code):
         for step, launches in zip(steps, listed, strict=True):
             call = backend.libraries.prepare(step)
             self._calls.append([call] if call else [_KernelCall(x, backend) for x in launches])
-            if not self._calls[-1]:
+            if not self._calls[-1] and not _is_empty(step):
                 kind = "sparse storage" if step.is_sparse else step.node.origins[0].operator
                 warn_once(f"{kind} has no CUDA kernel, so it runs on the host")
 

@@ -1,7 +1,5 @@
 """Eager operators on arrays with no elements."""
 
-import itertools
-
 import numpy as np
 import pytest
 from support.operators import BUILT_IN, rows_for
@@ -16,8 +14,8 @@ WITH_INPUTS = [name for name in BUILT_IN if OPERATORS[name].arguments]
 # Their first axis is no batch: its size is fixed by a parameter, or it is what they look into.
 NO_BATCH = """
     ROIPooling _contrib_ROIAlign _contrib_PSROIPooling _contrib_DeformablePSROIPooling SequenceLast
-    WarpCTC _cvimresize _cvcopyMakeBorder _image_normalize _image_resize _ravel_multi_index gather_nd
-    reshape_like slice_like _contrib_MultiBoxTarget _contrib_Proposal
+    WarpCTC _cvimresize _cvcopyMakeBorder _image_normalize _image_resize _ravel_multi_index
+    gather_nd reshape_like slice_like _contrib_MultiBoxTarget _contrib_Proposal
 """
 
 
