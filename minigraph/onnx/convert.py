@@ -17,7 +17,7 @@ from minigraph.graph.build import View
 from minigraph.graph.graph import Graph, adopt
 from minigraph.graph.node import Entry, Node, ancestors
 from minigraph.graph.op import Op, Variable
-from minigraph.graph.spec import Shape, TensorSpec
+from minigraph.graph.spec import Shape, TensorSpec, merge_shapes
 from minigraph.onnx.rules.elementwise import Draw, by_expression
 from minigraph.onnx.table import NEEDS_FIXED_SIZES, RULES, History, Refused, Result, refuse_if
 from minigraph.onnx.tensors import Tensor
@@ -73,9 +73,8 @@ def _convert(twins: Twins, inputs: Sequence[Tensor], axes: Axes) -> list[Tensor]
     op, found = twins[0].op, None
     if type(op) in RULES and _are_alike(twins):
         shape, histories = _shapes(twins, inputs)[0], _histories([*map(Entry, twins)])
-        found = RULES[type(op)](
-            op, Result(twins[0].specs[0].dtype, shape, histories, axes), *inputs
-        )
+        out = Result(twins[0].specs[0].dtype, shape, histories, axes)
+        found = RULES[type(op)](op, out, *inputs)
     if found is None:
         found = _by_definition(twins, inputs, axes)
     results = [found] if isinstance(found, Tensor) else list(found)
@@ -100,9 +99,7 @@ def _by_definition(twins: Twins, inputs: Sequence[Tensor], axes: Axes) -> Sequen
     # The trials say nothing of a free size that none of them changed.
     is_untried = any(len(set(history)) == 1 for history in own)
     refuse_if(is_untried and not isinstance(op, Composed | Elementwise), NEEDS_FIXED_SIZES)
-    definitions = [
-        ancestors([*x, *(y or ())]) for x, y in zip(leaves, outputs, strict=True)
-    ]  # fmt: skip
+    definitions = [ancestors([*x, *(y or ())]) for x, y in zip(leaves, outputs, strict=True)]
     refuse_if(len({*map(_structure, definitions, outputs)}) > 1, NEEDS_FIXED_SIZES)
     tensors = dict(zip(leaves[0], inputs, strict=True))
     for parts in list(zip(*definitions, strict=True))[len(inputs) :]:
@@ -163,8 +160,12 @@ def _shapes(twins: Twins, inputs: Sequence[Tensor]) -> list[Shape]:
 
 
 def _described(results: Sequence[Tensor], twins: Twins, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """With their types and shapes. A rule may know a size that shape inference leaves open."""
     triples = zip(results, twins[0].specs, _shapes(twins, inputs), strict=True)
-    return [tensor.cast(spec.dtype).shaped(shape) for tensor, spec, shape in triples]
+    return [
+        tensor.cast(spec.dtype).shaped(merge_shapes(shape, tensor.shape or None) or ())
+        for tensor, spec, shape in triples
+    ]
 
 
 def _report_refusals(outputs: Sequence[Tensor]) -> None:

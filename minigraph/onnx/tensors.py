@@ -50,7 +50,7 @@ def _operator(
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """Only the inputs of a rule have a `shape`. In it, 0 is a size that is left free."""
+    """The inputs of a rule have a `shape`, in which 0 is a free size. Others may have ()."""
 
     entry: Entry
     dtype: DType

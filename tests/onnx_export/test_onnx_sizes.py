@@ -54,6 +54,15 @@ NETWORKS = {
         X, begin=(None, 1, -2, 10), end=(None, 3, None, 1), step=(1, 1, -1, -2)
     ),
     "a slice that stops short": lambda: S.mean(S.slice(X, begin=(0, 0, 0), end=(2, 4, 7)), axis=2),
+    "slices of an axis": lambda: S.Group(
+        [
+            S.GroupNorm(S.slice_axis(X, axis=2, begin=begin, end=end), name=f"norm{begin}{end}")
+            for begin, end in ((1, 3), (-3, -1), (-2, None), (1, -1), (2, None))
+        ]
+    ),
+    "padding before a maximum": lambda: S.Pooling(
+        S.Pad(X - 3, mode="constant", pad_width=(0, 0, 0, 0, 1, 1, 1, 1)), kernel=(2, 2)
+    ),
     "upsampling": lambda: S.Group(
         [
             S.UpSampling(X, scale=3, sample_type="nearest"),

@@ -13,7 +13,7 @@ from minigraph.base import INT64
 from minigraph.families.copy import Copy, Permute
 from minigraph.graph.build import View
 from minigraph.graph.op import Op, Output, Req
-from minigraph.graph.spec import is_known
+from minigraph.graph.spec import is_known, with_size
 from minigraph.onnx.table import NEEDS_FIXED_SIZES, Result, by_definition, refuse_if, rule
 from minigraph.onnx.tensors import (
     END,
@@ -30,7 +30,7 @@ from minigraph.onnx.tensors import (
 from minigraph.ops.joining import Concat, Pad, SliceChannel, SplitAt, Stack
 from minigraph.ops.repeating import BroadcastLike, Repeat, Stretch, Tile
 from minigraph.ops.reshape import ExpandDims, Reshape, ReshapeLike, Squeeze
-from minigraph.ops.slicing import Crop, DepthToSpace, Permuting, SliceLike, Slicing
+from minigraph.ops.slicing import Crop, DepthToSpace, Permuting, SliceAxis, SliceLike, Slicing
 
 
 def _reshaped(x: Tensor, out: Result, sizes: Sequence[Size]) -> Tensor:
@@ -98,7 +98,7 @@ def _blocks(op: DepthToSpace, out: Result, x: Tensor) -> Tensor:
     return node(op.name.title().replace("_", ""), x.widened(), blocksize=op.block_size)
 
 
-@rule("slice slice_axis reverse _image_crop")
+@rule("slice reverse _image_crop")
 def _slice(op: Slicing, out: Result, x: Tensor) -> Tensor:
     for axis, span in enumerate(op.spans(x.shape)):
         if (span.start or 0, span.stop, span.step or 1) != (0, None, 1):
@@ -106,6 +106,15 @@ def _slice(op: Slicing, out: Result, x: Tensor) -> Tensor:
             start, end = (a if b is None else b for a, b in ((start, span.start), (end, span.stop)))
             x = x.slice(axis, start, end, span.step or 1)
     return x
+
+
+@rule("slice_axis")
+def _slice_axis(op: SliceAxis, out: Result, x: Tensor) -> Tensor:
+    """Its bounds must lie within the axis. So if both count from one end, its size is fixed."""
+    part, is_from_end = _slice(op, out, x), op.end is None or op.end < 0
+    if (op.begin < 0) != is_from_end:
+        return part
+    return part.shaped(with_size(x.shape, op.axis, (op.end or 0) - op.begin))
 
 
 @rule("slice_like")

@@ -64,21 +64,13 @@ def _pooled(op: Pooling, kind: str, x: Tensor) -> Tensor:
 
     if kind == "sum":
         return pool(x, pads, ends, 0) * math.prod(op.kernel)
-    if kind == "max" and is_old and any(pads):
-        # A plain Pad of zeros would be merged into the MaxPool, whose own padding is not zeros.
-        return pool(
-            node("Max", _padded(x, pads, pads, -math.inf), _frame(x, pads)), none, extra, None
-        )
+    if kind == "max" and is_old:
+        return pool(_padded(x, pads, pads, 0), none, extra, None)
     if kind == "max" or op.count_include_pad is False:
         return pool(x, pads, ends, None)
     if is_old or not any(extra):
         return pool(x, pads, ends, 0)
     return pool(_padded(x, pads, pads, 0), none, extra, None)
-
-
-def _frame(x: Tensor, pads: list[int]) -> Tensor:
-    """Zeros around an image of -inf."""
-    return _padded(constant(-math.inf, x.dtype).expand(1, 1, *x.sizes[2:]), pads, pads, 0)
 
 
 def _padded(x: Tensor, before: Sequence[int], after: Sequence[int], value: float) -> Tensor:
