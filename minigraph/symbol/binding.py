@@ -39,7 +39,10 @@ def sole_context(ctx: Context, group2ctx: Mapping[str, Context] | None) -> Conte
 
 
 class TakingTurns(dict[str, NDArray]):
-    """A `shared_buffer` for executors of which one is in use at a time. It holds outputs too."""
+    """A `shared_buffer` for executors of which one is in use at a time. It holds outputs too.
+
+    With `shared_exec`, such executors also take turns in the memory of their prepared weights.
+    """
 
 
 class BoundArrays(NamedTuple):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from minigraph.base import MXNetError
 from minigraph.graph.graph import Graph
+from minigraph.graph.spec import TensorSpec
 from minigraph.inspection.debug import checked_runner
 from minigraph.passes.specialise import KEY_SPEC
 from minigraph.runtime.backend import allocate, backend_for
@@ -16,7 +18,7 @@ from minigraph.runtime.call import Arena, Call
 from minigraph.runtime.context import Context, same_memory
 from minigraph.runtime.options import BindOptions
 from minigraph.runtime.pipeline import Backward
-from minigraph.runtime.program import Bound
+from minigraph.runtime.program import Bound, Program
 from minigraph.runtime.tensor import Tensor
 from minigraph.runtime.trace import traced_runners
 
@@ -30,6 +32,28 @@ class Binding(NamedTuple):
     gradients: Mapping[int, Tensor]
     added: frozenset[int]  # the gradients with grad_req 'add'
     head_count: int  # later outputs are only watched
+    takes_turns: bool = False  # with the executors that it shares with, one call at a time
+
+
+class _PreparedWeights:
+    """Memory for one copy, which calls take turns in. Each fills it again at its turn."""
+
+    def __init__(self) -> None:
+        self._tensors: dict[tuple[TensorSpec, int], Tensor] = {}
+        self._holder: Call | None = None
+
+    def lend(self, program: Program, ctx: Context) -> Bound:
+        lent, counts = {}, Counter[TensorSpec]()
+        for home, _ in program.homes("prepared"):
+            counts[spec := program.specs[home]] += 1
+            if (key := (spec, counts[spec])) not in self._tensors:
+                self._tensors[key] = allocate(ctx, spec)
+            lent[home.number] = self._tensors[key]
+        return {"prepared": lent}
+
+    def give_to(self, call: Call) -> None:
+        if call is not self._holder:
+            self._holder, call._versions = call, None
 
 
 class Execution:
@@ -46,6 +70,9 @@ class Execution:
             self.arena: Arena = shared.arena
         else:
             self.arena = Arena(binding.ctx)
+        self._prepared: _PreparedWeights | None = None
+        if binding.takes_turns:
+            self._prepared = (shared and shared._prepared) or _PreparedWeights()
         # One key serves every mode, so that backward after inference replays the same draws.
         self._bound: Bound = {
             "input": binding.inputs,
@@ -68,9 +95,9 @@ class Execution:
             straight = program.code.runner
             if options.poison or options.check_nan:
                 straight = functools.partial(checked_runner, program, options=options)
-            call = Call(
-                program, traced_runners("symbolic", program, straight), self.arena, self._bound
-            )
+            runners = traced_runners("symbolic", program, straight)
+            lent = self._prepared.lend(program, binding.ctx) if self._prepared else {}
+            call = Call(program, runners, self.arena, {**self._bound, **lent})
             call.reserve().lock.release()  # so that too little memory shows at bind
             self._calls[training, with_backward] = call
         return self._calls[training, with_backward]
@@ -79,6 +106,8 @@ class Execution:
         mode = (training, training and self._has_gradients)
         call = self._calls.get(mode) or self._call(*mode)
         self._training = None  # in case a step fails
+        if self._prepared:
+            self._prepared.give_to(call)
         call.forward()
         self._training = training
 

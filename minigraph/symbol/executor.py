@@ -56,6 +56,7 @@ class Executor:
             gradients={n: gradients[name]._tensor for n, (name, req) in numbered if req != "null"},
             added=frozenset(n for n, (_, req) in numbered if req == "add"),
             head_count=len(self.outputs),
+            takes_turns=arrays.output_pool is not None,
         )
         lender = shared._execution if isinstance(shared, Executor) else None
         self._execution: Execution = Execution(graph, binding, options or BindOptions(), lender)

@@ -230,10 +230,21 @@ def test_mxnets_checkpoint_loads_and_is_written_again_as_it_was(tmp_path):
         assert (tmp_path / name).read_bytes() == (SAMPLES / "buckets" / name).read_bytes()
 
 
-def test_many_buckets_can_predict_without_a_copy_of_the_weights_each():
-    def copies(**settings):
-        predict(module := ready(**settings), 2)
-        calls = module._curr_module._exec_group.execs[0]._execution._calls.values()
-        return sum(len(call.program.homes("prepared")) for call in calls)
+def test_buckets_take_turns_in_one_copy_of_the_prepared_weights():
+    def generator(length):
+        weight = mx.sym.var("weight", shape=(32, 1)) * length
+        data = mx.sym.var("data").reshape((-1, 1))
+        return mx.sym.FullyConnected(data, weight, num_hidden=32, no_bias=True), ["data"], None
 
-    assert copies(options=mx.BindOptions(folding=False)) == 0
+    module = mx.mod.BucketingModule(generator, 4)
+    module.bind([("data", (BATCH, 4))], for_training=False)
+    module.init_params(mx.init.One())
+    for length in 4, 2, 2, 4, 3, 2:
+        wanted = batch(length).data[0].asnumpy().reshape(-1, 1).repeat(32, 1) * length
+        np.testing.assert_array_equal(predict(module, length), wanted)
+    calls = [each._exec_group.execs[0]._execution.main for each in module._buckets.values()]
+    (tensors,) = {
+        tuple(call.frame.tensors[slot] for _, slot in call.program.homes("prepared"))
+        for call in calls
+    }
+    assert tensors
