@@ -137,7 +137,7 @@ class RNN(FloatOp):
         shapes = self.parameter_shapes(data.shape[2])
         parameters = dict(zip(shapes, _unpack(inputs[1], [*shapes.values()]), strict=True))
         lengths = inputs[-1] if self.use_sequence_length else None
-        data, lasts = _masked(data, lengths), []
+        data, lasts = _masked(data, lengths), list[list[Entry]]()
         for layer in range(self.num_layers):
             if layer:
                 data = call("Dropout", data, p=self.p)

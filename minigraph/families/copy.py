@@ -206,14 +206,26 @@ def copy_out(entry: Entry, region: Region, kind: type[Copy] = Copy) -> Entry:
 
 def read_through(entry: Entry, shape: Shape) -> tuple[Entry, Region]:
     """Where the entry's elements can be read, as `shape`: at their source, if they are a copy."""
-    op = entry.owner.node.op
-    if (
-        type(op) is Copy
-        and op.shape == shape
-        and [p.target for p in op.pieces] == [Region.whole(shape)]
-    ):
-        return entry.owner.node.inputs[op.pieces[0].operand], op.pieces[0].source
-    return entry, Region.whole(shape)
+    region = Region.whole(shape)
+    while type(op := entry.owner.node.op) is Copy and len(op.pieces) == 1:
+        operand, source, target = op.pieces[0]
+        if target != Region.whole(op.shape):
+            break
+        if source.is_contiguous:
+            region = region._replace(offset=region.offset + source.offset)
+        elif region == Region.whole(shape) and _long_axes(source.shape) == _long_axes(shape):
+            strides = (step for size, step in zip(*source[:2], strict=True) if size > 1)
+            region = Region(
+                shape, tuple(next(strides) if n > 1 else 0 for n in shape), source.offset
+            )
+        else:
+            break
+        entry = entry.owner.node.inputs[operand]
+    return entry, region
+
+
+def _long_axes(shape: Shape) -> list[int]:
+    return [size for size in shape if size > 1]
 
 
 def assemble(shape: Shape, parts: Sequence[tuple[Entry, Region]], fill: float = 0.0) -> Entry:

@@ -149,26 +149,25 @@ class Scan(Primitive):
         given, shapes = dict(zip(self.keys, inputs, strict=True)), self.by_name(self.shapes)
         made: dict[tuple[str, int], list[Entry]] = {}  # the parts of each result at each time
 
-        def read(rows: Rows, step: int, columns: slice) -> Entry:
-            name, time = self.locate(rows, step)
-            if name not in given:
-                parts = made[name, time]
-                width = parts[0].shape[1]
-                if columns != slice(None):
-                    return parts[columns.start // width]
-                shape = (parts[0].shape[0], shapes[name][-1])
-                return parts[0] if len(parts) == 1 else assemble(shape, placed(shape, 0, parts))
-            return copy_out(given[name], _part(given[name].shape, time, columns))
-
-        def placed(shape: Shape, time: int, parts: Sequence[Entry]) -> list[tuple[Entry, Region]]:
-            width = parts[0].shape[1]
-            return [
-                (entry, _part(shape, time, slice(n * width, (n + 1) * width)))
+        def join(shape: Shape, each_time: Sequence[list[Entry]]) -> Entry:
+            places = [
+                (entry, _part(shape, time, slice(n * entry.shape[1], (n + 1) * entry.shape[1])))
+                for time, parts in enumerate(each_time)
                 for n, entry in enumerate(parts)
             ]
+            return places[0][0] if places[0][0].shape == shape else assemble(shape, places)
+
+        def read(rows: Rows, step: int, columns: slice | None = None) -> Entry:
+            name, time = self.locate(rows, step)
+            if name in given:
+                return copy_out(given[name], _part(shapes[name], time, columns or slice(None)))
+            if columns is None:
+                return join(shapes[name][-2:], [made[name, time]])
+            number: int = columns.start // (columns.stop - columns.start)
+            return made[name, time][number]
 
         for step, stage in self.order():
-            sums = apply(Convolve(()), read(stage.factor, step, slice(None)), given[stage.weights])
+            sums = apply(Convolve(()), read(stage.factor, step), given[stage.weights])
             operands = [
                 *(
                     copy_out(sums, _part(sums.shape, 0, stage.columns(n)))
@@ -179,11 +178,10 @@ class Scan(Primitive):
             for (rows, _), entry in zip(stage.writes, apply_all(stage.map, operands), strict=True):
                 made.setdefault(self.locate(rows, step), []).append(entry)
         return [
-            assemble(shape, [x for t in range(self.steps) for x in placed(shape, t, made[name, t])])
-            if len(shape) == 3
-            else read(Rows(name), self.steps - 1, slice(None))
+            join(shapes[name], [made[name, time] for time in range(self.steps)])
+            if len(shapes[name]) == 3
+            else read(Rows(name), self.steps - 1)
             for name in self.results
-            for shape in [shapes[name]]
         ]
 
 

@@ -237,7 +237,10 @@ def direct_launch(
     width = op.vectors * op.processor.lanes(dtype)
     blocks, run = divide_up(filters // op.groups, width), taps_per_pointer(op, channels)
     pixels, patch, item = math.prod(leading), count_taps(op.sweep) * channels, dtype.itemsize
-    steps = op.processor.first_cache // (width * item)  # a panel of weights fills that cache
+    # A panel of weights fills the first-level cache. In a dense layer a tile's rows of data can
+    # stay there instead, so it takes deeper panels from the second, and stores its sums less often.
+    panel_bytes = op.processor.first_cache if op.sweep else op.processor.second_cache // 6
+    steps = panel_bytes // (width * item)
     # The data that one panel multiplies, and the chunk's sums, take half the second-level cache.
     most_blocks = max(_MOST_FILTERS // (gates * width), 1)
     row_bytes = (min(patch, steps) + min(blocks, most_blocks) * gates * width) * item

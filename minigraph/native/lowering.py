@@ -151,7 +151,8 @@ def pack_in_blocks(weight: Entry, op: Convolve, width: int) -> Entry:
             )
             step = width * source.strides[-1]
             strides = (source.strides[0], step, *source.strides[1:])
-            pieces.append(
-                Piece(0, Region(target.shape, strides, source.offset + first * step), target)
-            )
+            read = Region(target.shape, strides, source.offset + first * step)
+            # Flipped taps are read forwards and written backwards, so that vectors can read them.
+            turns = [slice(None, None, -1 if stride < 0 else 1) for stride in strides]
+            pieces.append(Piece(0, read.sliced(turns), target.sliced(turns)))
     return apply(PackWeights(packed.shape, tuple(pieces)), weight)

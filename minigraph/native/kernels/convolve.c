@@ -28,7 +28,7 @@ typedef struct {
 
 typedef struct {
     Taps taps;
-    const ITEM *weights;
+    const ITEM *weights, *next; /* `next` is what this thread is likely to multiply by afterwards */
     ITEM *sums;
     i64 pixels, filters;
 } Chunk;
@@ -55,13 +55,16 @@ static void sum_span(const DirectArgs *direct, const Chunk *chunk, Span pointers
             product.mode = t || k ? RESUME : START;
             const ITEM *panels = chunk->weights + (tap * chunk->taps.depth + product.skip) * pitch;
             const i64 size = product.taps * product.depth * pitch;
+            const bool is_last = tap + product.taps == chunk->taps.count &&
+                                 product.skip + product.depth == chunk->taps.depth;
+            const ITEM *following = is_last ? chunk->next : panels + size;
             product.ahead = spread_over(&product, NULL, size * sizeof(ITEM));
             for (i64 filter = 0; filter < filters; filter += width) {
                 product.panel = panels + filter / width * block_size;
                 product.vectors = divide_up(least(width, filters - filter), LANES);
                 product.sums = chunk->sums + filter;
                 product.ahead.start =
-                    filter + width < filters ? product.panel + block_size : panels + size;
+                    filter + width < filters ? product.panel + block_size : following;
                 direct->multiply(&product);
             }
         }
@@ -98,10 +101,14 @@ void convolve(const void *arguments, void *const *operands, i64 chunk, void *scr
     point(&taps, (const ITEM *)operands[0] + group * args->channels, first, pixels);
 
     void *gates[MAX_ROW_OPERANDS];
+    const i64 block_items = count_block_items(direct), gate_items = blocks * block_items;
+    const ITEM *all = (const ITEM *)operands[1] + group * direct->gates * gate_items;
+    const ITEM *next_chunk =
+        all + (first_block + each < blocks ? first_block + each : 0) * block_items;
     for (i64 gate = 0; gate < direct->gates; gate++) {
-        const i64 block = (group * direct->gates + gate) * blocks + first_block;
-        const ITEM *weights = (const ITEM *)operands[1] + block * count_block_items(direct);
-        const Chunk own = {taps, weights, sums + gate * each * width, pixels, filters};
+        const ITEM *weights = all + gate * gate_items + first_block * block_items;
+        const ITEM *next = gate + 1 < direct->gates ? weights + gate_items : next_chunk;
+        const Chunk own = {taps, weights, next, sums + gate * each * width, pixels, filters};
         if (direct->span_taps < taps.count || direct->span_depth < taps.depth)
             sum_all_spans(direct, &own, piece(scratch, direct->totals_at));
         else

@@ -48,8 +48,8 @@ INLINE void tile(const Product *product, i64 first, uintptr_t ahead, i64 ahead_s
             reads[r] = product->rows[tap * product->count + first + r];
         i64 k = product->skip;
         for (; is_dense && k + UNROLL <= end; k += UNROLL, panel += UNROLL * pitch) {
-            __builtin_prefetch((const void *)ahead, 0, 2);
-            __builtin_prefetch((const void *)(ahead + ahead_step * 2), 0, 2);
+            UNROLLED_FOR (int u = 0; u < UNROLL; u += CACHE_LINE / MOST_AHEAD_BYTES)
+                __builtin_prefetch((const void *)(ahead + ahead_step * u), 0, 2);
             ahead += ahead_step * UNROLL;
             UNROLLED_FOR (int u = 0; u < UNROLL; u++)
                 add_step(sums, reads, k + u, panel + u * pitch, rows, vectors);

@@ -9,6 +9,8 @@
 typedef ITEM Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(ITEM)), may_alias));
 
 enum { LANES = VECTOR_BYTES / sizeof(ITEM) };
+/* The most that a tile prefetches at each step. A row of wider vectors needs more. */
+enum { MOST_AHEAD_BYTES = VECTOR_BYTES < CACHE_LINE ? CACHE_LINE / 2 : CACHE_LINE };
 
 typedef enum {
     START,  /* overwrite the sums */
@@ -66,7 +68,7 @@ INLINE const void *beyond(const ITEM *start, i64 items) {
 /* Prefetch a contiguous run, divided evenly between the tiles of a product. */
 INLINE Ahead spread_over(const Product *product, const void *start, i64 bytes) {
     const i64 steps = product->taps * product->depth, tiles = divide_up(product->count, TILE_ROWS);
-    const i64 step_bytes = least(divide_up(bytes, steps * tiles), CACHE_LINE / 2);
+    const i64 step_bytes = least(divide_up(bytes, steps * tiles), MOST_AHEAD_BYTES);
     return (Ahead){start, step_bytes, step_bytes * steps, tiles};
 }
 
