@@ -31,7 +31,7 @@ class GatedCell(HybridRecurrentCell):
         return f"{type(self).__name__}({self._describe()})"
 
     def _describe(self) -> str:
-        rows, features = self.i2h_weight.shape or ()
+        rows, features = self.i2h_weight.shape
         return f"{features or None} -> {rows}"
 
     def _add_parameters(self, **parameters: tuple[tuple[int, ...], Any]) -> None:

@@ -61,7 +61,7 @@ class _RNNLayer(HybridBlock):
             setattr(self, name, self.params.get(name, allow_deferred_init=True, **settings))
 
     def __repr__(self) -> str:
-        features = (self._reg_params["l0_i2h_weight"].shape or ())[1]
+        features = (self._reg_params["l0_i2h_weight"].shape)[1]
         words = [f"{features or None} -> {self._hidden_size}", self._layout]
         words += [f"num_layers={self._num_layers}"] * (self._num_layers != 1)
         words += [f"dropout={self._dropout}"] * bool(self._dropout)

@@ -90,7 +90,7 @@ class _ConvCell(GatedCell):
         return f"conv_{self._kind}"
 
     def _describe(self) -> str:
-        shape = self.i2h_weight.shape or ()
+        shape = self.i2h_weight.shape
         channels = shape[self._channel_axis] or None
         return f"{channels} -> {shape[0]}, {self._activation}, {self._conv_layout}"
 
