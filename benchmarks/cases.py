@@ -24,6 +24,7 @@ WINDOWS: dict[str, dict[str, Any]] = {
     "global": {"kernel": (1, 1), "global_pool": True},
 }
 LARGE_NETWORKS = ("resnet-18", "resnet-50", "mobilenet", "inception-bn")
+LSTM_UNITS = 650
 # Longer noise repeats, as a GPU's tensors would take seconds to draw. A prime keeps rows apart.
 NOISE_PERIOD = 8_388_617
 
@@ -67,7 +68,8 @@ class Case(NamedTuple):
         """Of a network's gradients only the last weight's: the early ones cross too many kinks."""
         if self.precision == "fast":
             return []  # TF32 alone moves even that one by a few percent
-        return [name for name in self.gradients if name == "data" or name.endswith("weight")][-1:]
+        kinds = "weight", "parameters"
+        return [name for name in self.gradients if name == "data" or name.endswith(kinds)][-1:]
 
     def head(self) -> Array:
         return _noise("head", self.output_shape).astype(self.dtype, copy=False)
@@ -98,6 +100,8 @@ def _value(name: str, shape: list[int]) -> Array:
     noise = _noise(name, shape)
     if name.endswith(("gamma", "var")):
         return 1 + noise / 16
+    if name.endswith("parameters"):
+        return noise / np.float32(LSTM_UNITS**0.5)
     return noise if name == "data" else noise / np.float32(np.prod(shape[1:] or [100]) ** 0.5)
 
 
@@ -133,6 +137,23 @@ def network_case(name: str, batch: int, trains: bool, folder: Path | None = None
     flops = _count_flops(scores, shapes) * (3 if trains else 1)
     group = "training" if trains else "inference"
     return Case(label, scores.tojson(), shapes, [*output], learned, True, flops, group=group)
+
+
+def sequence_cases() -> Iterator[Case]:
+    """The two LSTM layers of a medium language model, and the same over a long sequence."""
+    import minigraph as mx
+
+    batch, units, layers = 32, LSTM_UNITS, 2
+    symbol = mx.sym.RNN(
+        mx.sym.Variable("data"), mode="lstm", state_size=units, num_layers=layers, name="lstm"
+    )
+    for steps in 35, 1000:
+        arguments, (output,), _ = symbol.infer_shape(data=(steps, batch, units))
+        shapes = dict(zip(symbol.list_arguments(), map(list, arguments), strict=True))
+        flops = 2 * steps * batch * layers * 8 * units * units
+        for suffix, learned in ("forward", []), ("both", ["data", "lstm_parameters"]):
+            name, count = f"lstm {steps} steps, {suffix}", flops * (3 if learned else 1)
+            yield Case(name, symbol.tojson(), shapes, [*output], learned, True, count)
 
 
 def model_cases(folder: Path) -> Iterator[Case]:

@@ -30,6 +30,7 @@ from cases import (
     model_cases,
     network_cases,
     operator_cases,
+    sequence_cases,
 )
 
 HERE = Path(__file__).resolve().parent
@@ -183,7 +184,7 @@ def graphics_card() -> str:
 
 
 def choose_suites(options: argparse.Namespace) -> Iterator[Suite]:
-    by_default = not (options.operators or options.networks or options.models)
+    by_default = not (options.operators or options.networks or options.sequences or options.models)
     gpu = options.ctx == "gpu"
     if options.operators or by_default:
         if gpu:
@@ -196,6 +197,8 @@ def choose_suites(options: argparse.Namespace) -> Iterator[Suite]:
             yield Suite(gpu_network_cases(folder), ["torch"])
         else:
             yield Suite(network_cases(folder), [*PEERS, "peak"])
+    if options.sequences:
+        yield Suite(sequence_cases(), ["torch"] if gpu else ["mxnet", "torch", "peak"])
     if options.models:
         yield Suite(model_cases(options.models), [] if gpu else ["mxnet", "peak"])
 
@@ -235,6 +238,7 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
         metavar="FOLDER",
         help="time the networks of networks.py, or those in the folder as NAME-symbol.json",
     )
+    tables.add_argument("--sequences", action="store_true", help="time a two-layer LSTM")
     tables.add_argument("--models", type=Path, metavar="FOLDER", help="time the checkpoints in it")
     parser.add_argument("--only", default="", help="time the cases whose names contain this")
     parser.add_argument("--ctx", choices=["cpu", "gpu"], default="cpu")

@@ -80,6 +80,8 @@ def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
     if case.checkpoint:
         return None
     torch.set_num_threads(threads)
+    if next(case.layers()).op == "RNN":
+        return prepare_lstm(case, "cuda" if gpu else "cpu")
     if gpu and case.is_network:
         return prepare_gpu_network(case)
     last = next(case.layers()).attrs.get("layout") == "NHWC"
@@ -108,6 +110,35 @@ def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
     def results() -> list[Any]:
         tensors = [found[name] for name in ("", *case.compared())]
         return [(each.permute(0, 2, 3, 1) if last else each).numpy(force=True) for each in tensors]
+
+    return run, results
+
+
+def prepare_lstm(case: Case, device: str) -> Prepared:
+    """torch.nn.LSTM, which runs in oneDNN on a CPU. It has MXNet's order of gates."""
+    allow_tf32(False)
+    (layer,), values = case.layers(), case.values()
+    data, packed, *states = (torch.tensor(values[name], device=device) for name in layer.inputs)
+    sizes = data.shape[2], layer.attrs["state_size"], layer.attrs["num_layers"]
+    lstm = torch.nn.LSTM(*sizes, device=device).train(bool(case.gradients))
+    weights = sorted(lstm.parameters(), key=lambda each: -each.ndim)  # MXNet's biases come last
+    with torch.no_grad():
+        for weight, part in zip(weights, packed.split([x.numel() for x in weights]), strict=True):
+            weight.copy_(part.view_as(weight))
+    head = torch.tensor(case.head(), device=device)
+    data.requires_grad_(lstm.training)
+    found: list[Any] = []
+
+    def run() -> None:
+        found.clear()
+        with torch.inference_mode(not lstm.training):
+            found.append(lstm(data, tuple(states))[0])
+        if lstm.training:
+            found.extend(torch.autograd.grad(found[0], [data, *weights], head))
+
+    def results() -> list[Any]:
+        joined = [torch.cat([each.flatten() for each in found[2:]])] if lstm.training else []
+        return [each.numpy(force=True) for each in (found[0], *joined)]
 
     return run, results
 

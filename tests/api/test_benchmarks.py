@@ -53,7 +53,13 @@ def test_the_memory_benchmark_saves_networks_that_load(tmp_path: Path) -> None:
 
 @pytest.mark.parametrize(
     ("arguments", "rows"),
-    [("", [24, 12]), ("--operators", [24]), ("--networks", [12]), ("--ctx gpu", [60, 24])],
+    [
+        ("", [24, 12]),
+        ("--operators", [24]),
+        ("--sequences", [4]),
+        ("--networks", [12]),
+        ("--ctx gpu", [60, 24]),
+    ],
 )
 def test_the_flags_choose_the_tables(arguments: str, rows: list[int]) -> None:
     suites = run.choose_suites(run.parse_options(arguments.split()))
