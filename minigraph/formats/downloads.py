@@ -109,8 +109,9 @@ def _member(archive: str, name: str) -> Iterator[bytes]:
 @contextlib.contextmanager
 def reading(archive: PathLike, *damage: type[Exception]) -> Iterator[None]:
     """Word the errors that a damaged archive gives, and also those of the kinds in `damage`."""
+    damage += EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error
     try:
         yield
-    except (EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error, *damage) as error:
+    except damage as error:
         mend = "delete it, so that it is fetched again"
         raise MXNetError(f"{archive} is truncated or damaged: {error}", mend) from None

@@ -21,8 +21,6 @@ from recorded.areas.gluon_zoo import NAMES, randomise
 
 IS_ORACLE = mx.nd.__name__.startswith("mxnet")
 TOLERANCE = 1e-4  # as a share of the largest value
-# A step can flip a ReLU or a choice of hard negatives, so rounding grows from step to step.
-TRAINING_TOLERANCE = 1e-2
 CLASSES = ["a", "b", "c"]
 DETECTOR = {"classes": CLASSES, "pretrained_base": False}
 # The arguments of each network, and the size of its images.
@@ -44,7 +42,10 @@ def build(library, name):
 
 
 def make_weights(net, images):
-    """BatchNorm's statistics are near those of its input, so that no output saturates."""
+    """BatchNorm's statistics are near those of its input, so that no output saturates.
+
+    Its shifts are positive, as with shifts of 0 a deep random network magnifies any rounding.
+    """
 
     def calibrate(block, inputs):
         x, noise = inputs[0].asnumpy(), np.random.rand(2, inputs[0].shape[1])
@@ -54,6 +55,8 @@ def make_weights(net, images):
     net.initialize(mx.init.Zero(), force_reinit=True)
     net(images)
     randomise(mx, net)
+    for beta in net.collect_params(".*beta").values():
+        beta.set_data(beta.data() + 1)
     blocks = []
     net.apply(blocks.append)
     norms = {block for block in blocks if isinstance(block, mx.gluon.nn.BatchNorm)}
@@ -65,6 +68,23 @@ def make_weights(net, images):
 
 def listed(outputs):
     return list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+
+
+def predict(net, images):
+    """A detector's classes, scores and boxes are joined into rows."""
+    outputs = listed(net(images))
+    return [mx.nd.concat(*outputs, dim=2)] if hasattr(net, "set_nms") else outputs
+
+
+def difference(found, wanted):
+    """As a share of the largest value. Each box is compared with the nearest, column by column,
+    since two scores that differ only by rounding can come in either order."""
+    assert found.shape == wanted.shape
+    if wanted.shape[1:] != (100, 6):
+        return np.abs(found - wanted).max() / (np.abs(wanted).max() or 1)
+    assert len(np.unique(wanted[..., 1])) > 50, "the scores have saturated"
+    gaps = np.abs(found[:, None] - wanted[:, :, None]) / np.abs(wanted).max((0, 1)).clip(1)
+    return gaps.max(3).min(2).max()
 
 
 def recipe(net, name, size):
@@ -111,6 +131,7 @@ def train(net, name, size, folder):
     random.seed(1)
     samples, batchify_fn, loss_of = recipe(net, name, size)
     ((images, *targets),) = mx.gluon.data.DataLoader(samples, 2, batchify_fn=batchify_fn)
+    targets = [each.as_in_context(mx.cpu()) for each in targets]
     if IS_ORACLE:
         mx.nd.save(f"{folder}/images", images)
     (images,), losses = mx.nd.load(f"{folder}/images"), []
@@ -134,9 +155,9 @@ def results(library, name, folder):
         net.save_parameters(f"{folder}/weights")
     else:
         net.load_parameters(f"{folder}/weights")
-    found = {"eager": listed(net(images))}
+    found = {"eager": predict(net, images)}
     net.hybridize()
-    found["hybridized"] = listed(net(images))
+    found["hybridized"] = predict(net, images)
     if library == "gluoncv":
         found.update(train(net, name, size, folder))
     arrays = {f"{key} {n}": x.asnumpy() for key in found for n, x in enumerate(found[key])}
@@ -151,13 +172,12 @@ def compare(python, library, name):
     assert names == wanted.pop("names").tolist() and found.keys() == wanted.keys()
     errors = {}
     for key, value in wanted.items():
-        assert found[key].shape == value.shape, key
-        error = np.abs(found[key] - value).max() / (np.abs(value).max() or 1)
-        errors[key.split()[0]] = np.maximum(error, errors.get(key.split()[0], 0))
+        kind = key.split()[0]
+        errors[kind] = np.maximum(difference(found[key], value), errors.get(kind, 0))
     print(name, *(f"{key} {error:.1e}" for key, error in errors.items()), sep="  ", flush=True)
     if "losses" in errors:
         print("  losses", found["losses 0"], "and in MXNet", wanted["losses 0"], flush=True)
-    return all(x <= (TRAINING_TOLERANCE if k == "losses" else TOLERANCE) for k, x in errors.items())
+    return all(error <= TOLERANCE for error in errors.values())
 
 
 if __name__ == "__main__" and IS_ORACLE:
