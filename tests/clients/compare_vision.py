@@ -126,7 +126,7 @@ def train(net, name, size, folder):
     """The targets, and the losses of four steps. Each OpenCV resizes a little differently, so both
     sides train on MXNet's images."""
     net.apply(lambda block: isinstance(block, mx.gluon.nn.Dropout) and setattr(block, "_rate", 0))
-    net.hybridize()
+    net.hybridize(False)
     np.random.seed(1)
     random.seed(1)
     samples, batchify_fn, loss_of = recipe(net, name, size)
@@ -135,6 +135,7 @@ def train(net, name, size, folder):
     if IS_ORACLE:
         mx.nd.save(f"{folder}/images", images)
     (images,), losses = mx.nd.load(f"{folder}/images"), []
+    net.hybridize()
     settings = {"learning_rate": 1e-5 if name.startswith("yolo") else 1e-4, "momentum": 0.9}
     trainer = mx.gluon.Trainer(net.collect_params(), "sgd", settings)
     for _ in range(4):
