@@ -7,7 +7,7 @@ from typing import Any
 
 from minigraph.base import MXNetError, NotOffered, require_type
 from minigraph.ndarray import backward as _walk
-from minigraph.ndarray.calls import zeros
+from minigraph.ndarray.calls import zero_tensor
 from minigraph.ndarray.ndarray import NDArray, mark, wrap
 from minigraph.ndarray.tape import (
     Places,
@@ -236,7 +236,7 @@ class _Applied(Record):
                 raise overwritten(self.name, f"saved tensor {at}", array._label, array._tensor)
         # It gets copies, since it may write to them, and other gradients may share their memory.
         given = [
-            wrap(heads[at]._tensor).copy() if at in heads else wrap(zeros(*kind))
+            wrap(heads[at]._tensor).copy() if at in heads else wrap(zero_tensor(*kind))
             for at, kind in enumerate(self.outputs)
             if kind
         ]

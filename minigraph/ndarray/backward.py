@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from minigraph.base import MXNetError
 from minigraph.families.copy import Copy, Piece, Region
 from minigraph.graph.registry import lookup
-from minigraph.ndarray.calls import apply_operator, zeros
+from minigraph.ndarray.calls import apply_operator, zero_tensor
 from minigraph.ndarray.imperative import copy_tensor, invoke
 from minigraph.ndarray.moves import copy, fitted
 from minigraph.ndarray.tape import (
@@ -64,7 +64,9 @@ class _Sums:
         totals, share = self.totals[source[0]], part.values._tensor
         if source not in self._own:
             total, ctx = totals.get(source[1]), share.storage.ctx
-            totals[source[1]] = Value(zeros(ctx, part.whole)) if total is None else copy(total)
+            totals[source[1]] = (
+                Value(zero_tensor(ctx, part.whole)) if total is None else copy(total)
+            )
             self._own.add(source)
         place = view(totals[source[1]], share.spec.shape, part.start)._tensor
         self._add_to(place, fitted(part.values, place.storage.ctx, place.spec)._tensor)
@@ -193,7 +195,7 @@ def _find_gradients(
         assert source
         ctx, spec = variable._tensor.storage.ctx, gradient_spec(source, variable._tensor.spec)
         total = sums.totals.get(source[0], {}).get(source[1])
-        results.append(Value(zeros(ctx, spec)) if total is None else copy(total, ctx, spec))
+        results.append(Value(zero_tensor(ctx, spec)) if total is None else copy(total, ctx, spec))
     return results
 
 

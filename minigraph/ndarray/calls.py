@@ -68,7 +68,7 @@ def run_plan(
     return outputs, Called(plan, values, outputs, sources, ctx)
 
 
-def zeros(ctx: Context, spec: TensorSpec) -> Tensor:
+def zero_tensor(ctx: Context, spec: TensorSpec) -> Tensor:
     result = allocate(ctx, spec)
     if spec.stype == "default":
         result.write(0)
@@ -210,7 +210,7 @@ class Called(Record):
 
     def _head(self, heads: Mapping[int, Value], position: int) -> Value:
         head = heads.get(position)
-        return Value(zeros(self.ctx, self.plan.results[position])) if head is None else head
+        return Value(zero_tensor(self.ctx, self.plan.results[position])) if head is None else head
 
     def _unchanged(self, home: Home) -> Tensor:
         tensor, version = self.bound[home]

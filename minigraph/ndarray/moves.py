@@ -10,7 +10,7 @@ from minigraph.base import INT64, UINT8, Array, MXNetError, is_floating
 from minigraph.families.copy import Region
 from minigraph.graph.registry import lookup
 from minigraph.graph.spec import TensorSpec
-from minigraph.ndarray.calls import apply_operator, zeros
+from minigraph.ndarray.calls import apply_operator, zero_tensor
 from minigraph.ndarray.imperative import copied
 from minigraph.ndarray.indexing import Key, basic_part, flat_positions
 from minigraph.ndarray.tape import (
@@ -60,10 +60,10 @@ class _Assigned(Record):
         if 0 in places:
             is_kept = np.ones(spec.shape, UINT8)
             is_kept.reshape(-1)[self.positions] = 0
-            operands = _constant(is_kept, ctx), head, Value(zeros(ctx, spec))
+            operands = _constant(is_kept, ctx), head, Value(zero_tensor(ctx, spec))
             shares[0] = apply_operator(lookup("where")(), *operands)
         if 1 in places:
-            shares[1] = pick(head, self.positions)
+            shares[1] = take_flat(head, self.positions)
         return shares
 
 
@@ -89,7 +89,7 @@ def fitted(value: Value, ctx: Context, spec: TensorSpec) -> Value:
     return value if is_fit else copy(value, ctx, spec)
 
 
-def pick(value: Value, positions: Array) -> Value:
+def take_flat(value: Value, positions: Array) -> Value:
     """The elements at these flat positions, in the shape that the positions have."""
     tensor = value._tensor
     dense = fitted(value, tensor.storage.ctx, tensor.spec._replace(stype="default"))
@@ -121,7 +121,7 @@ def note_assignment(target: Value, key: Key, value: object) -> None:
         if new is not None and distinct.size:
             spec, origins = new._tensor.spec, np.empty_like(positions)
             origins[...] = np.arange(spec.size).reshape(spec.shape if spec.size > 1 else ())
-            source = source_of_copy(pick(new, origins.reshape(-1)[::-1][last]))
+            source = source_of_copy(take_flat(new, origins.reshape(-1)[::-1][last]))
         _note_part(target, distinct, source)
 
 

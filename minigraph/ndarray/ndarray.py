@@ -19,10 +19,10 @@ from minigraph.graph.sparse import SparseValue
 from minigraph.graph.spec import Shape, StorageType, TensorSpec, as_storage_type, check_shape
 from minigraph.ndarray import dlpack
 from minigraph.ndarray.backward import backward
-from minigraph.ndarray.calls import apply_operator, run_operator, zeros
+from minigraph.ndarray.calls import apply_operator, run_operator, zero_tensor
 from minigraph.ndarray.imperative import configured, copy_tensor, invoke
 from minigraph.ndarray.indexing import basic_part, flat_positions, plain_key
-from minigraph.ndarray.moves import copy, note_assignment, note_write, pick, source_of_copy
+from minigraph.ndarray.moves import copy, note_assignment, note_write, source_of_copy, take_flat
 from minigraph.ndarray.tape import Leaf, Record, Source, Value, leaf_of, link_view, modes, source_of
 from minigraph.ndarray.updates import update_rows
 from minigraph.ndarray.zero_size import reshaped_shape
@@ -138,7 +138,7 @@ class NDArray(Arithmetic, Value):
     def attach_grad(self, grad_req: str = "write", stype: StorageType | None = None) -> None:
         """Make this a variable, whose gradient `backward` writes or adds to `grad`."""
         spec = self._tensor.spec._replace(stype=as_storage_type(stype or self.stype))
-        mark(self, wrap(zeros(self.context, spec)), grad_req)
+        mark(self, wrap(zero_tensor(self.context, spec)), grad_req)
 
     @property
     def grad(self) -> Any:
@@ -256,7 +256,7 @@ class NDArray(Arithmetic, Value):
             piece = Piece(0, part, Region.whole(part.shape))
             return _as_array(apply_operator(Copy(part.shape, (piece,)), self))
         if is_recorded and (positions := flat_positions(self.shape, key)).size:
-            return _as_array(pick(self, np.atleast_1d(positions)))
+            return _as_array(take_flat(self, np.atleast_1d(positions)))
         return from_host(np.atleast_1d(self._tensor.read()[key]), self.context)
 
     def __setitem__(self, key: Any, value: Any) -> None:
