@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,6 +22,7 @@ Array = NDArray[Any]
 DType = np.dtype[Any]
 FLOAT16, FLOAT32, FLOAT64 = np.dtype("float16"), np.dtype("float32"), np.dtype("float64")
 UINT8, INT8, INT32, INT64 = (np.dtype(name) for name in ("uint8", "int8", "int32", "int64"))
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)  # only for values between kernels, and never for an array
 
 
 class ElementType(NamedTuple):
@@ -39,9 +41,10 @@ ELEMENT_TYPES: dict[DType, ElementType] = {
     INT32: ElementType(False, 4, "i32", FLOAT64, INT64),
     INT8: ElementType(False, 5, "i8", FLOAT32, INT64),
     INT64: ElementType(False, 6, "i64", FLOAT64, INT64),
+    BFLOAT16: ElementType(True, 12, "bf16", FLOAT32, FLOAT32),
 }
-DTYPES: tuple[DType, ...] = tuple(ELEMENT_TYPES)
-DTYPES_BY_CODE = {row.code: dtype for dtype, row in ELEMENT_TYPES.items()}
+DTYPES: tuple[DType, ...] = tuple(dtype for dtype in ELEMENT_TYPES if dtype != BFLOAT16)
+DTYPES_BY_CODE = {ELEMENT_TYPES[dtype].code: dtype for dtype in DTYPES}
 _FLOATING = {dtype for dtype, row in ELEMENT_TYPES.items() if row.is_floating}
 _STORAGE_ONLY = {dtype for dtype in _FLOATING if ELEMENT_TYPES[dtype].working != dtype}
 
@@ -124,7 +127,7 @@ def as_dtype(value: Any) -> DType:
         dtype: DType | None = np.dtype(value)
     except (TypeError, ValueError, SyntaxError):
         dtype = None
-    if value is None or dtype is None or dtype not in ELEMENT_TYPES:
+    if value is None or dtype is None or dtype not in DTYPES:
         names = [supported.name for supported in DTYPES]
         raise MXNetError(f"{value!r} is not a supported type", suggest(value, names))
     return dtype

@@ -1,4 +1,4 @@
-/* The rules of pooling, for every back end. Define ITEM (f16, f32 or f64), WINNER (u8 or i32) and
+/* The rules of pooling, for every back end. Define ITEM (a type of float), WINNER (u8 or i32) and
  * KIND (POOL_MAX, POOL_SUM or POOL_AVG).
  *
  * A window's taps are numbered, and visited, in row-major order: forward for each output, and
@@ -11,6 +11,7 @@
 #define POOL_AVG 2
 
 #define REAL_f16 f32
+#define REAL_bf16 f32
 #define REAL_f32 f32
 #define REAL_f64 f64
 typedef JOIN(REAL, ITEM) Real;

@@ -30,7 +30,7 @@
 #define JOIN_(a, b) a##_##b
 #define JOIN(a, b) JOIN_(a, b)
 
-typedef uint16_t f16; /* storage only: its bits */
+typedef uint16_t f16, bf16; /* storage only: their bits */
 typedef float f32;
 typedef double f64;
 typedef uint8_t u8;
@@ -76,6 +76,13 @@ INLINE f16 narrow_f16(f32 x) {
     return (f16)(sign | (rest >= 143u << 23 ? special : finite));
 }
 #endif
+
+/* bfloat16 is the upper half of a float32, rounded to even. Rounding could carry out of a NaN. */
+INLINE f32 widen_bf16(bf16 half) { return from_bits_f32((uint32_t)half << 16); }
+INLINE uint32_t rounded_to_bf16(f32 x) {
+    return x == x ? bits_f32(x) + 0x7fff + (bits_f32(x) >> 16 & 1) : 0x7fc00000;
+}
+INLINE bf16 narrow_bf16(f32 x) { return (bf16)(rounded_to_bf16(x) >> 16); }
 
 INLINE f32 widen_f32(f32 x) { return x; }
 INLINE f32 narrow_f32(f32 x) { return x; }

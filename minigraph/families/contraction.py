@@ -14,7 +14,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,13 +50,15 @@ class Contraction(Primitive):
     sweep: Sweep
     groups: int = 1
     tolerant: bool = False  # whether it and its gradients may have Winograd's error
+    strict: bool = False  # whether its factors must keep all their bits, whatever the options
 
     def widened(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
         """The same on operands of the accumulator type, for kernels that take no narrower ones."""
         dtype, accumulator = inputs[0].dtype, accumulator_type(inputs[0].dtype)
         if dtype == accumulator:
             return None
-        return [cast(apply(self, *[cast(entry, accumulator) for entry in inputs]), dtype)]
+        wide = replace(self, strict=True)
+        return [cast(apply(wide, *[cast(entry, accumulator) for entry in inputs]), dtype)]
 
     def _by_group(self, array: Array) -> Array:
         """(..., channels) as (groups, pixels, channels of a group)."""
@@ -170,9 +172,8 @@ class ConvolveData(Contraction):
         for phase in itertools.product(*map(_phases, self.sweep)):
             flipped = copy_out(weight, swapped.sliced([slice(None)] * 3 + [p[1] for p in phase]))
             flipped = reshape(flipped, (self.groups * channels, *flipped.shape[2:]))
-            part = apply(
-                Convolve(tuple(p[0] for p in phase), self.groups, self.tolerant), head, flipped
-            )
+            sweep = tuple(p[0] for p in phase)
+            part = apply(Convolve(sweep, self.groups, self.tolerant, self.strict), head, flipped)
             parts.append((part, Region.whole(shape).sliced([slice(None)] + [p[2] for p in phase])))
         if not parts:
             return [full(shape, head.dtype, 0)]
@@ -202,7 +203,8 @@ class ConvolveData(Contraction):
         images = head.shape[0]
         phases = Region.whole((images, *blocks, *strides, channels))
         order = (0, *_interleaved(range(1, rank + 1), range(rank + 1, 2 * rank + 1)), 2 * rank + 1)
-        result = copy_out(apply(Convolve(sweep), head, weight), phases.permuted(order))
+        result = apply(Convolve(sweep, strict=self.strict), head, weight)
+        result = copy_out(result, phases.permuted(order))
         whole = Region.whole((images, *map(operator.mul, blocks, strides), channels))
         inside = [slice(axis.pad, axis.pad + axis.size) for axis in self.sweep]
         return [copy_out(result, whole.sliced([slice(None), *inside]))]
@@ -268,13 +270,13 @@ class WeightParts(Contraction):
     def result_specs(self, inputs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
         (whole,) = ConvolveWeight(self.sweep, self.groups).result_specs(inputs)
         parts = divide_up(self.count_pixels(inputs[1].shape[0]), self.pixels)
-        return [TensorSpec((parts, *whole.shape), whole.dtype)]
+        return [TensorSpec((parts, *whole.shape), accumulator_type(whole.dtype))]
 
     def flops(self, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> int:
         return 2 * inputs[1].size * math.prod(outputs[0].shape[2:])
 
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
-        data, head = inputs
+        data, head = (each.astype(outputs[0].array.dtype, copy=False) for each in inputs)
         transposed = self._by_group(head).swapaxes(1, 2)
         parts = outputs[0].array.reshape(
             -1, *transposed.shape[:2], data.shape[-1] // self.groups, count_taps(self.sweep)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigraph.base import Array
+from minigraph.base import Array, accumulator_type
 from minigraph.families.contraction import Contraction, Convolve
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
@@ -85,6 +85,7 @@ class FusedContraction(Contraction):
 
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
         data, weights, *operands = inputs
+        data = data.astype(accumulator_type(data.dtype), copy=False)
         sums = Output(np.empty(self.epilogue.shape, data.dtype), Req.WRITE)
         Convolve(self.sweep, self.groups).compute([data, self.plain_weights(weights)], [sums])
         if where := self.destination:

@@ -86,6 +86,22 @@ SumsArgs = structure(
     map=Rows,
 )
 
+# pairs.c
+PairArgs = structure("PairArgs", pairs=i64, width=i64, pairs_per_chunk=i64)
+
+# bands.c
+BandOperand = structure("BandOperand", operand=i64, at=i64, stride=i64)
+BandStage = structure(
+    "BandStage",
+    kernel=c_void_p,
+    args=c_void_p,
+    chunks=i64,
+    chunk_stride=i64,
+    operand_count=i64,
+    operands=POINTER(BandOperand),
+)
+BandArgs = structure("BandArgs", stage_count=i64, stages=POINTER(BandStage), scratch_at=i64)
+
 # taps.h, and the kernels that include it
 TapSpace = structure("TapSpace", run=i64, reads_at=i64, zeros_at=i64, zeros=i64, edges_at=i64)
 DirectArgs = structure(

@@ -13,7 +13,7 @@ from typing import Any
 from minigraph.base import MXNetError
 from minigraph.families.contraction import Contraction
 from minigraph.families.copy import Copy
-from minigraph.families.fused import ColumnSums
+from minigraph.families.fused import ColumnSums, FusedContraction
 from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
@@ -23,6 +23,7 @@ from minigraph.families.window import Window
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Req
 from minigraph.native.arguments import Place, TableRow
+from minigraph.native.bands import RowBands, Separable, row_band_launches, separable_band_launches
 from minigraph.native.compiler import Compiler
 from minigraph.native.constants import CHUNK_BITS
 from minigraph.native.convolution import (
@@ -42,8 +43,11 @@ from minigraph.native.maps import (
     reduce_launches,
     sample_launches,
 )
+from minigraph.native.pairs import PairWeights, pair_launches
+from minigraph.native.passes.bands import band_rows, join_separable
 from minigraph.native.passes.concat import write_into_joins
 from minigraph.native.passes.epilogues import attach_epilogues
+from minigraph.native.passes.rounding import round_early
 from minigraph.native.processor import Processor, cache_sizes, count_threads
 from minigraph.native.rows import column_sums_launches
 from minigraph.native.scans import PackedScan, pack_scan, scan_launches
@@ -76,6 +80,9 @@ _LAUNCHES: _Launches = {
     Depthwise: depthwise_launches,
     Parts: weight_launches,
     PackedScan: scan_launches,
+    PairWeights: pair_launches,
+    RowBands: row_band_launches,
+    Separable: separable_band_launches,
 }
 
 
@@ -84,7 +91,7 @@ def _chunks_per_portion(step: Step, launch: Launch, threads: int) -> int:
         return launch.chunks
     op = step.node.op
     work = launch.flops or op.flops([operand.spec for operand in step.inputs], step.node.specs)
-    work *= 1 if isinstance(op, Contraction | Scan) else _OTHER_FLOP_COST
+    work *= 1 if isinstance(op, Contraction | Scan | Separable) else _OTHER_FLOP_COST
     work += _FLOPS_PER_BYTE * step.outputs[0].spec.nbytes
     each = max(launch.chunks * _PORTION_FLOPS // work, 1) * threads
     return min(each, launch.chunks, _MOST_CHUNKS)
@@ -101,12 +108,13 @@ class NativeBackend(Backend):
 
     def __init__(self) -> None:
         self.compiler = Compiler()
-        names = "run_launches", "most_vectors", "vector_bytes"
+        names = "run_launches", "most_vectors", "vector_bytes", "has_bfloat16"
         run, *facts = self.compiler.load([runtime_function(name) for name in names]).values()
         pointer, number = ctypes.c_void_p, ctypes.c_int64
         self.run_launches = ctypes.CFUNCTYPE(number, pointer, number, number, pointer, number)(run)
-        most_vectors, vector_bytes = (ctypes.CFUNCTYPE(number)(fact)() for fact in facts)
-        self.processor = Processor(most_vectors, vector_bytes, *cache_sizes())
+        most_vectors, vector_bytes, pairs = (ctypes.CFUNCTYPE(number)(fact)() for fact in facts)
+        first, second, last = cache_sizes()
+        self.processor = Processor(most_vectors, vector_bytes, first, second, last, bool(pairs))
         windows = functools.partial(window_launches, processor=self.processor)
         self._launches: _Launches = {**_LAUNCHES, Window: windows}
         # The last cache must hold a few tensors of a slice at once, and a layer's weights too.
@@ -115,7 +123,13 @@ class NativeBackend(Backend):
     def lower(self, node: Node, options: BindOptions) -> Sequence[Entry] | None:
         if type(node.op) is Scan:
             return pack_scan(node.op, node.inputs, self.processor)
+        if isinstance(node.op, FusedContraction | Parts):
+            return None
         return super().lower(node, options) or lower_contraction(node, self.processor, options)
+
+    def early_passes(self, options: BindOptions) -> Iterator[Pass]:
+        if self.processor.has_bfloat16 and options.precision == "fast":
+            yield round_early
 
     def late_passes(self, options: BindOptions) -> Iterator[Pass]:
         if options._allows("sums"):
@@ -124,6 +138,9 @@ class NativeBackend(Backend):
             yield attach_epilogues
         if options.inplace and options._allows("concat"):
             yield write_into_joins
+        if options._allows("bands"):
+            yield functools.partial(join_separable, processor=self.processor)
+            yield functools.partial(band_rows, processor=self.processor)
 
     def compile(self, steps: Sequence[Step]) -> Code:
         return _NativeCode(steps, self)
@@ -155,7 +172,7 @@ class _NativeCode(Code):
             for holder, field, kernel in launch.callees:
                 setattr(holder, field, addresses[kernel])
             places = c_array(Place, [*map(_place, launch.operands)])
-            self._kept += [launch.args, places]
+            self._kept += [launch, places]
             row = TableRow(
                 kernel=addresses[launch.kernel],
                 args=ctypes.addressof(launch.args),

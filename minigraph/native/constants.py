@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 
-from minigraph.base import DTYPES
+from minigraph.base import ELEMENT_TYPES
 
 CACHE_LINE = 64  # bytes
 # With `Processor.most_vectors` columns, a tile of sums fills three quarters of the registers. The
@@ -36,7 +36,7 @@ class Store(enum.IntEnum):
     STREAM = 2  # non-temporal stores, which need every row to be whole cache lines
 
 
-TYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+TYPE_CODES = {dtype: code for code, dtype in enumerate(ELEMENT_TYPES)}
 
 _MACROS = {
     "CACHE_LINE": CACHE_LINE,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.base import FLOAT64, Array, DType
+from minigraph.base import BFLOAT16, FLOAT64, Array, DType, accumulator_type
 from minigraph.codegen.loader import Kernel
 from minigraph.codegen.render import c_type
 from minigraph.codegen.structures import ConvolveArgs, three_axes
@@ -38,6 +38,7 @@ from minigraph.native.launch import (
     even_runs,
     odd_pitch,
 )
+from minigraph.native.pairs import unpair
 from minigraph.native.processor import Processor, count_threads
 from minigraph.native.rows import epilogue_of, row_formula
 from minigraph.runtime.backend import Operand, Step
@@ -106,6 +107,8 @@ class Direct(_Native):
     unpadded: bool = False
 
     def plain_weights(self, weights: Array) -> Array:
+        if weights.dtype == BFLOAT16:
+            weights = unpair(weights)
         if self.unpadded:
             block = self.groups, 1, *kernel_sizes(self.sweep), -1
             weights = weights[: -self.processor.lanes(weights.dtype)]
@@ -127,10 +130,13 @@ class Depthwise(_Native):
 
 @functools.cache
 def contraction_kernel(entry: str, dtype: DType) -> Kernel:
+    """`dtype` is the type of the data that it reads."""
     files, structures = _UNITS[entry]
     source = "".join(f'#include "{name}"\n' for name in files)
     # The compiler may fuse multiply-adds here, since every result takes the same instructions.
-    flags = ["-ffp-contract=fast", f"-DITEM={c_type(dtype)}"]
+    flags = ["-ffp-contract=fast", f"-DITEM={c_type(accumulator_type(dtype))}"]
+    if dtype == BFLOAT16:
+        flags.append("-DPAIRS" if entry == "multiply" else "-DDATA=bf16")
     if entry == "multiply":
         flags.append("-O2")  # -O3 would compile each tile again for a step of one, for no gain
     return Kernel(source, entry, tuple(flags)).taking(*structures)
@@ -229,11 +235,20 @@ def direct_launches(op: Direct, step: Step) -> Iterator[Launch]:
 
 
 def direct_launch(
-    op: Direct, data: TensorSpec, epilogue: Any, operands: Sequence[Operand], gates: int = 1
+    op: Direct,
+    data: TensorSpec,
+    epilogue: Any,
+    operands: Sequence[Operand],
+    gates: int = 1,
+    band_tiles: int = 0,
 ) -> Launch:
-    """With several `gates`, there are as many sets of weights, and the epilogue takes all sums."""
+    """With several `gates`, there are as many sets of weights, and the epilogue takes all sums.
+
+    If `band_tiles` is given, a chunk has so many tiles. A pair of bfloat16 counts as one channel.
+    """
     *leading, filters = op.epilogue.shape
-    dtype, channels = data.dtype, data.shape[-1] // op.groups
+    dtype = accumulator_type(data.dtype)
+    channels = data.shape[-1] // op.groups * data.dtype.itemsize // dtype.itemsize
     width = op.vectors * op.processor.lanes(dtype)
     blocks, run = divide_up(filters // op.groups, width), taps_per_pointer(op, channels)
     pixels, patch, item = math.prod(leading), count_taps(op.sweep) * channels, dtype.itemsize
@@ -246,7 +261,9 @@ def direct_launch(
     row_bytes = (min(patch, steps) + min(blocks, most_blocks) * gates * width) * item
     most_tiles = min(op.processor.second_cache // 2 // row_bytes // TILE_ROWS + 1, _MOST_TILES)
     all_tiles = divide_up(pixels, TILE_ROWS)
-    if pixels * patch * gates * filters < _LEAST_SHARED_MULTIPLIES:
+    if band_tiles:
+        tiles, each = band_tiles, even_runs(blocks, most_blocks)
+    elif pixels * patch * gates * filters < _LEAST_SHARED_MULTIPLIES:
         tiles, each = min(all_tiles, most_tiles), min(blocks, most_blocks)
     else:
         costs = _DIRECT_WEIGHT_TILES, _DIRECT_DATA_FILTERS / (gates * width)
@@ -276,7 +293,7 @@ def direct_launch(
         args.span_taps = SUM_BLOCK // args.span_depth
         args.totals_at = scratch.reserve(rows * args.sums.pitch * FLOAT64.itemsize)
     chunks = divide_up(pixels, rows) * op.groups * divide_up(blocks, each)
-    callees = multiply_for(args, dtype), row_formula(args.epilogue, op.epilogue)
+    callees = multiply_for(args, data.dtype), row_formula(args.epilogue, op.epilogue)
     return Launch(
         contraction_kernel("convolve", dtype), args, operands, chunks, scratch.size, callees
     )
@@ -325,11 +342,12 @@ def depthwise_batch(row_bytes: int, processor: Processor) -> int:
     return _DEPTHWISE_UNIT * divide_up(processor.first_cache // 4, _DEPTHWISE_UNIT * row_bytes)
 
 
-def depthwise_launches(op: Depthwise, step: Step) -> Iterator[Launch]:
+def depthwise_launches(op: Depthwise, step: Step, band: int = 0) -> Iterator[Launch]:
+    """If `band` is given, a chunk has so many pixels."""
     dtype, pixels = step.inputs[0].spec.dtype, math.prod(op.epilogue.shape[:-1])
-    row_bytes = op.groups * dtype.itemsize
+    row_bytes = op.groups * accumulator_type(dtype).itemsize
     batch = depthwise_batch(row_bytes, op.processor)
-    each = even_runs(pixels, divide_up(CHUNK_ELEMENTS // 2, op.groups), batch)
+    each = band or even_runs(pixels, divide_up(CHUNK_ELEMENTS // 2, op.groups), batch)
     epilogue, operands = epilogue_of(op, step)
     scratch = Scratch()
     args = DepthwiseArgs(
@@ -344,3 +362,16 @@ def depthwise_launches(op: Depthwise, step: Step) -> Iterator[Launch]:
         row_formula(args.epilogue, op.epilogue),
     )
     yield Launch(kernel, args, operands, divide_up(pixels, each), scratch.size, [formula])
+
+
+def separable_launches(
+    depthwise: Depthwise, pointwise: Direct, first: Step, second: Step
+) -> tuple[int, list[Launch]]:
+    """The pixels in a band, and two launches whose chunks do not cross the bands' edges."""
+    data = second.inputs[0].spec
+    row_bytes = data.shape[-1] * data.dtype.itemsize
+    most = min(max(pointwise.processor.second_cache // 8 // row_bytes // TILE_ROWS, 1), _MOST_TILES)
+    all_tiles = divide_up(data.size // data.shape[-1], TILE_ROWS)
+    tiles, _ = _chunk_shape(all_tiles, most, 1, 1, 1, (_DIRECT_WEIGHT_TILES, 0))
+    product = direct_launch(pointwise, data, *epilogue_of(pointwise, second), band_tiles=tiles)
+    return tiles * TILE_ROWS, [*depthwise_launches(depthwise, first, tiles * TILE_ROWS), product]

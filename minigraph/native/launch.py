@@ -11,7 +11,16 @@ from minigraph.codegen.loader import Kernel
 from minigraph.codegen.structures import f64
 from minigraph.graph.op import Req
 from minigraph.graph.spec import divide_up
-from minigraph.native.arguments import CopyArgs, MapArgs, Matrix, Place, TableRow
+from minigraph.native.arguments import (
+    BandArgs,
+    BandOperand,
+    BandStage,
+    CopyArgs,
+    MapArgs,
+    Matrix,
+    Place,
+    TableRow,
+)
 from minigraph.native.constants import CACHE_LINE
 from minigraph.runtime.backend import Operand
 
@@ -39,6 +48,7 @@ class Launch(NamedTuple):
     scratch_bytes: int = 0
     callees: Sequence[Callee] = ()
     flops: int = 0  # if the kernel may do far more than its operator counts
+    parts: Sequence[Launch] = ()  # those that its arguments point to
 
 
 class Scratch:
@@ -77,8 +87,9 @@ def c_constants(packed: bytes) -> Any:
 @functools.cache
 def runtime_function(name: str) -> Kernel:
     """A function of the one library that every program needs."""
-    source = '#include "runtime.c"\n#include "map.c"\n#include "copy.c"\n'
-    return Kernel(source, name).taking(Place, TableRow, MapArgs, CopyArgs)
+    source = "".join(f'#include "{file}.c"\n' for file in ("runtime", "map", "copy", "bands"))
+    structures = Place, TableRow, MapArgs, CopyArgs, BandArgs, BandStage, BandOperand
+    return Kernel(source, name).taking(*structures)
 
 
 def tiles_in_chunks(tiles: int, tile_elements: int) -> tuple[int, int]:

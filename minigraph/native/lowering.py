@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from minigraph.base import FLOAT32
+from minigraph.base import BFLOAT16, FLOAT32
 from minigraph.families.contraction import (
     LONG_SUM,
     Contraction,
@@ -15,7 +15,7 @@ from minigraph.families.contraction import (
     ConvolveWeight,
 )
 from minigraph.families.copy import PackWeights, Piece, Region, read_through
-from minigraph.families.map import Map
+from minigraph.families.map import Map, cast
 from minigraph.families.reduce import sum_to
 from minigraph.families.sweep import Sweep, count_taps, output_sizes
 from minigraph.graph.build import apply
@@ -23,8 +23,9 @@ from minigraph.graph.formula import compile_expression, placeholders
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import TensorSpec, divide_up
 from minigraph.native.convolution import Depthwise, Direct, Winograd, count_tiles
+from minigraph.native.pairs import PairWeights, padded_to_even
 from minigraph.native.processor import Processor
-from minigraph.native.weight_gradient import DepthwiseParts, DirectParts, WinogradParts
+from minigraph.native.weight_gradient import DepthwiseParts, DirectParts, Parts, WinogradParts
 from minigraph.runtime.options import BindOptions
 
 _Kind = type[Direct | Winograd | Depthwise]
@@ -38,6 +39,7 @@ _MANY_CHANNELS = 32
 # Rows of a few filters are padded to a whole vector, which the fastest loop needs. With more rows
 # than this, the padding would take over half a megabyte, and memory matters more.
 _MOST_PADDED_ROWS = 8192
+_PAIRED_PIXELS_PER_TILE = 13
 
 
 def lower_contraction(
@@ -48,19 +50,26 @@ def lower_contraction(
         if options._allows("phases") and _suits_one_convolution(op, node.inputs[1].spec, processor):
             return op.as_one_convolution(node.inputs)
         return op.as_convolution(node.inputs)
+    if not isinstance(op, Convolve | ConvolveWeight):
+        return None
+    weight = node.inputs[1].spec if isinstance(op, Convolve) else node.specs[0]
+    rounds = processor.has_bfloat16 and options.precision == "fast"
+    rounds = rounds and weight.dtype == FLOAT32 and not op.strict
+    kind = _choose_kernel(op, weight, processor, rounds)
     if isinstance(op, Convolve):
-        kind = _choose_kernel(op, node.inputs[1].spec, processor)
         if kind is Depthwise and count_taps(op.sweep) > LONG_SUM:
             kind = Direct  # the depthwise kernel keeps one running sum
-        return [_packed_and_fused(kind, op, node, processor)]
-    if isinstance(op, ConvolveWeight):
-        (weight,) = node.specs
-        kind = _choose_kernel(op, weight, processor)
-        if kind is Winograd and any(n % processor.lanes(weight.dtype) for n in weight.shape[:2]):
-            kind = Direct  # Winograd's kernel takes only whole vectors
-        parts = _PARTS[kind].planned(op, node.inputs[1].shape[0], weight, processor)
-        return [sum_to(apply(parts, *node.inputs), weight.shape, weight.dtype)]
-    return None
+        return [_packed_and_fused(kind, op, node, processor, rounds)]
+    if kind is Winograd and any(n % processor.lanes(weight.dtype) for n in weight.shape[:2]):
+        kind = Direct  # Winograd's kernel takes only whole vectors
+    (data, head), images = node.inputs, node.inputs[1].shape[0]
+    if rounds and kind is Direct:
+        parts: Parts = DirectParts.planned(op, images, weight, processor, paired=True)
+        data, head = cast(data, BFLOAT16), cast(head, BFLOAT16)
+    else:
+        parts = _PARTS[kind].planned(op, images, weight, processor)
+        data = cast(data, BFLOAT16) if rounds and kind is Depthwise else data
+    return [sum_to(apply(parts, data, head), weight.shape, weight.dtype)]
 
 
 def _suits_one_convolution(op: ConvolveData, weight: TensorSpec, processor: Processor) -> bool:
@@ -80,26 +89,27 @@ def _suits_one_convolution(op: ConvolveData, weight: TensorSpec, processor: Proc
     )
 
 
-def _choose_kernel(op: Contraction, weight: TensorSpec, processor: Processor) -> _Kind:
+def _choose_kernel(op: Contraction, weight: TensorSpec, processor: Processor, rounds: bool) -> _Kind:
     filters, channels, *_ = weight.shape
     if filters == op.groups >= processor.lanes(weight.dtype) and channels == 1:
         return Depthwise
     window = [(axis.kernel, axis.stride, axis.dilation) for axis in op.sweep]
     fits = weight.dtype == FLOAT32 and op.groups == 1 and window == [(3, 1, 1)] * 2
-    pays = fits and _winograd_pays(op.sweep, min(channels, filters))
+    pays = fits and _winograd_pays(op.sweep, min(channels, filters), rounds)
     return Winograd if pays and op.tolerant else Direct
 
 
-def _winograd_pays(sweep: Sweep, channels: int) -> bool:
+def _winograd_pays(sweep: Sweep, channels: int, rounds: bool) -> bool:
     """The batch plays no part, so that a sample's result does not depend on it.
 
     Transforming the weights costs about as much as four tiles, and a tile as four direct pixels.
+    Winograd's algorithm needs float32, so where the direct kernel `rounds`, it must gain far more.
     """
-    is_large = 4 * (count_tiles(sweep) + 4) < math.prod(output_sizes(sweep))
+    is_large = (_PAIRED_PIXELS_PER_TILE if rounds else 4) * (count_tiles(sweep) + 4) < math.prod(output_sizes(sweep))
     return is_large and channels >= _MANY_CHANNELS
 
 
-def _packed_and_fused(kind: _Kind, op: Convolve, node: Node, processor: Processor) -> Entry:
+def _packed_and_fused(kind: _Kind, op: Convolve, node: Node, processor: Processor, rounds: bool) -> Entry:
     data, weight, *bias = node.inputs
     shape, dtype, _ = node.specs[0]
     sums, offsets = placeholders(2)
@@ -112,15 +122,24 @@ def _packed_and_fused(kind: _Kind, op: Convolve, node: Node, processor: Processo
     convolve = kind(op.sweep, op.groups, epilogue=epilogue, vectors=vectors, processor=processor)
     wastes_memory = 2 * filters <= lanes and weight.spec.size > filters * _MOST_PADDED_ROWS
     if kind is Depthwise:
+        data = cast(data, BFLOAT16) if rounds else data
         by_tap = Region.whole((op.groups, count_taps(op.sweep))).permuted((1, 0))
         packed = apply(
             PackWeights(by_tap.shape, (Piece(0, by_tap, Region.whole(by_tap.shape)),)), weight
         )
     elif isinstance(convolve, Direct) and wastes_memory:
         convolve, packed = replace(convolve, unpadded=True), _unpadded(weight, op, lanes)
+    elif kind is Direct and rounds and _suits_pairs(op, weight.shape[1]):
+        data, weight = cast(padded_to_even(data, -1), BFLOAT16), padded_to_even(weight, 1)
+        packed = apply(PairWeights(), pack_in_blocks(weight, op, vectors * lanes))
     else:
         packed = pack_in_blocks(weight, op, vectors * lanes)
     return apply(convolve, data, packed, *bias)
+
+
+def _suits_pairs(op: Convolve, channels: int) -> bool:
+    """An odd channel is paired with zeros, which gains nothing if it is the only one."""
+    return channels % 2 == 0 or (op.groups == 1 and channels > 1)
 
 
 def _filters_last(weight: Entry, op: Convolve) -> tuple[Entry, Region]:

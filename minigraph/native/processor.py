@@ -24,6 +24,7 @@ class Processor(NamedTuple):
     first_cache: int
     second_cache: int
     last_cache: int
+    has_bfloat16: bool = False  # whether it multiplies pairs of those, and sums in float32
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize

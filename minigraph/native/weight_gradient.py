@@ -67,7 +67,9 @@ class DirectParts(Parts):
     name = "ConvolveWeight"
 
     @classmethod
-    def planned(cls, op: ConvolveWeight, images: int, weight: TensorSpec, cpu: Processor) -> Self:
+    def planned(
+        cls, op: ConvolveWeight, images: int, weight: TensorSpec, cpu: Processor, paired: bool = False
+    ) -> Self:
         filters, channels = weight.shape[0] // op.groups, weight.shape[1]
         lanes, taps, item = cpu.lanes(weight.dtype), count_taps(op.sweep), weight.dtype.itemsize
         side = math.isqrt(cpu.second_cache // 2 // item)  # the totals take half that cache
@@ -80,7 +82,7 @@ class DirectParts(Parts):
         pixels = _part_size(
             images * math.prod(output_sizes(op.sweep)), _LEAST_PIXELS, _BATCH_PIXELS, chunks
         )
-        batch = even_runs(pixels, _BATCH_PIXELS)
+        batch = even_runs(pixels, 2 * _BATCH_PIXELS, 2) if paired else even_runs(pixels, _BATCH_PIXELS)
         sizes = {"channels": each_channels, "filters": each_filters, "batch": batch}
         return cls(op.sweep, op.groups, op.tolerant, pixels=pixels, vectors=vectors, **sizes)
 
@@ -149,7 +151,7 @@ def weight_launches(op: Parts, step: Step) -> Iterator[Launch]:
         pixels_per_chunk=op.pixels,
     )
     chunks = parts * divide_up(channels, op.channels) * divide_up(filters, op.filters)
-    scratch = Scratch()
+    scratch, data_type = Scratch(), step.inputs[0].spec.dtype
     if isinstance(op, DepthwiseParts):
         entry = "depthwise_weight"
         args = DepthwiseWeightArgs(
@@ -184,6 +186,7 @@ def weight_launches(op: Parts, step: Step) -> Iterator[Launch]:
             rows_at=scratch.reserve(op.filters * POINTER_BYTES),
             taps=reserve_taps(scratch, op, run, op.batch, op.channels, item),
         )
-    callees = [] if isinstance(op, DepthwiseParts) else [multiply_for(args, dtype)]
+    callees = [] if isinstance(op, DepthwiseParts) else [multiply_for(args, data_type)]
     operands = [*step.inputs, *step.outputs]
-    yield Launch(contraction_kernel(entry, dtype), args, operands, chunks, scratch.size, callees)
+    kernel = contraction_kernel(entry, data_type)
+    yield Launch(kernel, args, operands, chunks, scratch.size, callees)

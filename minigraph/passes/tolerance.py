@@ -16,10 +16,10 @@ from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 
 
-def mark_tolerant(graph: Graph, everywhere: bool) -> Graph:
+def mark_tolerant(graph: Graph) -> Graph:
     if not any(isinstance(node.op, Contraction) and node.op.sweep for node in graph.nodes):
         return graph
-    exact = set() if everywhere else find_exact(graph, graph.roots)
+    exact = find_exact(graph, graph.roots)
     changes = {
         node: (
             Node(replace(op, tolerant=True), node.inputs, node.origins, node.specs),

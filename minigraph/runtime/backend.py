@@ -109,6 +109,10 @@ class Backend:
         """Rewrite a node into the form that this back end's kernels take."""
         return node.op.widened(node.inputs) if isinstance(node.op, Contraction) else None
 
+    def early_passes(self, options: BindOptions) -> Iterable[Pass]:
+        """The passes that follow the choice of kernels."""
+        return ()
+
     def late_passes(self, options: BindOptions) -> Iterable[Pass]:
         """The passes that follow fusion, and make nodes that only this back end has kernels for."""
         return ()

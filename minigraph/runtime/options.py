@@ -11,7 +11,16 @@ from minigraph.base import MXNetError, require_choice, suggest
 
 Recompute = Literal["none", "cheap", "all"]
 Optimisation = Literal[
-    "layout", "folding", "winograd", "phases", "epilogues", "sums", "concat", "slices", "libraries"
+    "layout",
+    "folding",
+    "winograd",
+    "phases",
+    "epilogues",
+    "sums",
+    "concat",
+    "slices",
+    "bands",
+    "libraries",
 ]
 Precision = Literal["strict", "fast"]
 _PRECISIONS = get_args(Precision)
@@ -40,7 +49,7 @@ class BindOptions:
     check_nan: bool = False  # stop at the first node that makes a NaN or an infinity
     print_passes: bool = False  # print the graph after each pass
     disable: Collection[str] = ()  # lesser optimisations to leave out
-    # "fast" lets a GPU round float32 factors to TF32, and a CPU use Winograd's algorithm anywhere
+    # "fast" lets a GPU round float32 factors to TF32, and some CPUs round them to bfloat16
     precision: Precision = field(default_factory=default_precision)
 
     def __post_init__(self) -> None:

@@ -49,7 +49,7 @@ def _passes(
 ) -> Iterator[Pass]:
     yield partial(expand, training=training)
     if options._allows("winograd"):
-        yield partial(mark_tolerant, everywhere=options.precision == "fast")
+        yield mark_tolerant
     if options._allows("layout"):
         yield choose_layout
     if backward:
@@ -61,6 +61,7 @@ def _passes(
         yield partial(slice_batch, slice_bytes=backend.slice_bytes)
     yield partial(choose_kernels, backend=backend, options=options)
     yield merge_duplicates
+    yield from backend.early_passes(options)
     if backward and options.recompute != "none":
         yield recompute_cheap
     if backward and options.recompute == "all":

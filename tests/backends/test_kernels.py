@@ -51,7 +51,7 @@ def test_convolution_and_its_gradients(convolution, dtype):
 @pytest.fixture
 def always_winograd(monkeypatch):
     monkeypatch.setattr("minigraph.native.lowering._winograd_pays", lambda *_: True)
-    monkeypatch.setenv("MINIGRAPH_PRECISION", "fast")  # which allows it for an output too
+    monkeypatch.setattr("minigraph.passes.tolerance.find_exact", lambda *_: ())  # in outputs too
 
 
 @pytest.mark.parametrize(

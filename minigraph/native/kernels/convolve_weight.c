@@ -4,6 +4,7 @@
  * A chunk sums one part of the pixels, for a run of filters and a run of channels. The result is
  * (parts, filters, channels, taps), and the parts are summed later. Both factors are copied to
  * scratch a batch of pixels at a time, since their own pitches would cause cache conflicts.
+ * Factors in bfloat16 are paired on the way: an item of the copy holds two neighbouring pixels.
  */
 #include "taps.h"
 
@@ -17,6 +18,18 @@ typedef struct {
     TapSpace taps;
 } WeightArgs;
 
+enum { PIXELS_PER_ITEM = sizeof(ITEM) / sizeof(DATA) };
+
+/* Copy one pixel's run, or pair it with the next pixel's, which is NULL past the last. */
+INLINE void copy_pixels(ITEM *restrict to, const DATA *from, const DATA *next, i64 count) {
+    if (PIXELS_PER_ITEM == 1) return copy_items(to, (const ITEM *)from, count);
+    uint32_t *restrict pairs = (uint32_t *)to;
+    if (next)
+        for (i64 i = 0; i < count; i++) pairs[i] = (uint32_t)from[i] | (uint32_t)next[i] << 16;
+    else
+        for (i64 i = 0; i < count; i++) pairs[i] = (uint32_t)from[i];
+}
+
 /* From [tap][channel] to [channel][tap]. */
 static void store_filter(ITEM *to, const ITEM *from, i64 channels, i64 taps) {
     if (taps == 1) return copy_items(to, from, channels);
@@ -25,13 +38,13 @@ static void store_filter(ITEM *to, const ITEM *from, i64 channels, i64 taps) {
 }
 
 /* Prefetch a row of the next batch for each step of a product, spread over `turns` products. */
-INLINE Ahead rows_ahead(const Product *product, const ITEM *start, i64 length, i64 pitch, i64 turn,
+INLINE Ahead rows_ahead(const Product *product, const DATA *start, i64 length, i64 pitch, i64 turn,
                         i64 turns) {
-    const i64 rows = divide_up(product->depth, turns);
+    const i64 rows = divide_up(product->depth * PIXELS_PER_ITEM, turns);
     const i64 each = divide_up(rows, divide_up(product->count, TILE_ROWS));
-    const i64 bytes = ((each - 1) * pitch + length) * sizeof(ITEM);
+    const i64 bytes = ((each - 1) * pitch + length) * sizeof(DATA);
     return (Ahead){beyond(start, turn * rows * pitch),
-                   least(divide_up(bytes, product->depth), CACHE_LINE), each * pitch * sizeof(ITEM),
+                   least(divide_up(bytes, product->depth), CACHE_LINE), each * pitch * sizeof(DATA),
                    divide_up(rows, each)};
 }
 
@@ -44,7 +57,7 @@ void convolve_weight(const void *arguments, void *const *operands, i64 chunk, vo
     const i64 group = take_digit(&chunk, args->groups), part = chunk;
     const Span pixels = take_span(&chunk, args->pixels, args->pixels_per_chunk);
     const i64 all_filters = args->groups * args->filters, filter = group * args->filters + f.first;
-    const ITEM *data = (const ITEM *)operands[0] + group * args->channels + c.first;
+    const DATA *data = (const DATA *)operands[0] + group * args->channels + c.first;
 
     const i64 data_pitch = args->width.stride * args->pixel_stride;
     const i64 patch = count_taps(args) * c.count, width = args->vectors * LANES;
@@ -54,25 +67,28 @@ void convolve_weight(const void *arguments, void *const *operands, i64 chunk, vo
     const ITEM **rows = piece(scratch, own->rows_at);
     const Taps taps = new_taps(args, &own->taps, c.count, scratch);
     for (i64 r = 0; r < f.count; r++) rows[r] = heads + r;
-    for (i64 p = 0; patch % LANES && p < own->batch; p++)
+    for (i64 p = 0; patch % LANES && p * PIXELS_PER_ITEM < own->batch; p++)
         store(patches + p * pitch + patch / LANES * LANES, (Vector){0});
 
     Product product = {.rows = rows, .count = f.count, .taps = 1, .step = head_pitch};
     product.panel_pitch = product.sums_pitch = pitch;
     for (i64 done = 0; done < pixels.count; done += own->batch) {
         const i64 first = pixels.first + done, count = least(own->batch, pixels.count - done);
-        const ITEM *head = (const ITEM *)operands[1] + first * all_filters + filter;
+        const DATA *head = (const DATA *)operands[1] + first * all_filters + filter;
         point(&taps, data, first, count);
-        for (i64 p = 0; p < count; p++) {
-            copy_items(heads + p * head_pitch, head + p * all_filters, f.count);
-            for (i64 tap = 0; tap < taps.count; tap++)
-                copy_items(patches + p * pitch + tap * taps.depth, taps.reads[tap * count + p],
-                           taps.depth);
+        for (i64 p = 0, row = 0; p < count; p += PIXELS_PER_ITEM, row++) {
+            const bool has_next = p + 1 < count;
+            const DATA *from = head + p * all_filters, **reads = taps.reads + p;
+            copy_pixels(heads + row * head_pitch, from, has_next ? from + all_filters : NULL,
+                        f.count);
+            for (i64 tap = 0; tap < taps.count; tap++, reads += count)
+                copy_pixels(patches + row * pitch + tap * taps.depth, reads[0],
+                            has_next ? reads[1] : NULL, taps.depth);
         }
-        const ITEM *next_head = beyond(head, count * all_filters);
-        const ITEM *next_data = taps.reads[taps.count * count - 1];
+        const DATA *next_head = beyond(head, count * all_filters);
+        const DATA *next_data = taps.reads[taps.count * count - 1];
         const i64 panels = divide_up(patch, width), half = divide_up(panels, 2);
-        product.depth = count;
+        product.depth = divide_up(count, PIXELS_PER_ITEM);
         product.mode = done ? ADD : START;
         for (i64 n = 0, item = 0; n < panels; n++, item += width) {
             product.panel = patches + item;

@@ -28,11 +28,11 @@ INLINE void filter(const Taps *taps, i64 pixels, i64 first, i64 c, const ITEM *w
     Vector tile[PIXELS][VECTORS];
     UNROLLED_FOR (int r = 0; r < rows; r++)
         UNROLLED_FOR (int v = 0; v < vectors; v++) tile[r][v] = (Vector){0};
-    const ITEM *const *reads = taps->reads + first;
+    const DATA *const *reads = taps->reads + first;
     for (i64 tap = 0; tap < taps->count; tap++, reads += pixels, weights += channels)
         UNROLLED_FOR (int r = 0; r < rows; r++)
             UNROLLED_FOR (int v = 0; v < vectors; v++)
-                tile[r][v] += load(reads[r] + c + v * LANES) * load(weights + c + v * LANES);
+                tile[r][v] += load_data(reads[r] + c + v * LANES) * load(weights + c + v * LANES);
     UNROLLED_FOR (int r = 0; r < rows; r++)
         UNROLLED_FOR (int v = 0; v < vectors; v++)
             store(sums + (first + r) * channels + c + v * LANES, tile[r][v]);
@@ -74,12 +74,12 @@ INLINE void correlate(const Taps *taps, i64 pixels, i64 tap, i64 c, const ITEM *
     Vector tile[PIXELS][VECTORS];
     UNROLLED_FOR (int r = 0; r < rows; r++)
         UNROLLED_FOR (int v = 0; v < vectors; v++) tile[r][v] = (Vector){0};
-    const ITEM *const *reads = taps->reads + tap * pixels;
+    const DATA *const *reads = taps->reads + tap * pixels;
     for (i64 p = 0; p < pixels; p++, head += channels)
         UNROLLED_FOR (int r = 0; r < rows; r++)
             UNROLLED_FOR (int v = 0; v < vectors; v++)
                 tile[r][v] +=
-                    load(reads[r * pixels + p] + at + v * LANES) * load(head + at + v * LANES);
+                    load_data(reads[r * pixels + p] + at + v * LANES) * load(head + at + v * LANES);
     UNROLLED_FOR (int r = 0; r < rows; r++)
         UNROLLED_FOR (int v = 0; v < vectors; v++)
             *(Vector *)(totals + (tap + r) * pitch + c + v * LANES) += tile[r][v];

@@ -31,6 +31,13 @@ typedef void Kernel(const void *args, void *const *operands, i64 chunk, void *sc
 #define VECTOR_REGISTERS 16
 #endif
 
+/* A test may define EMULATE_BFLOAT16, to run those kernels without their instruction. */
+#if defined(EMULATE_BFLOAT16) || (defined(__AVX512BF16__) && VECTOR_BYTES == 64)
+#define HAS_BFLOAT16 1
+#else
+#define HAS_BFLOAT16 0
+#endif
+
 /* How many vectors a kernel works on side by side, to hide the latency of each instruction. */
 enum { MOST_VECTORS = VECTOR_REGISTERS / 8 };
 

@@ -7,6 +7,7 @@
 #endif
 
 #define WORD_f16 i32
+#define WORD_bf16 i32
 #define WORD_f32 i32
 #define WORD_f64 i64
 typedef JOIN(WORD, ITEM) Word;

@@ -1,8 +1,24 @@
-/* The inner loop of every dense contraction: a tile of sums that stays in registers. */
+/* The inner loop of every dense contraction: a tile of sums that stays in registers.
+ *
+ * With PAIRS defined, each item of the factors is two bfloat16 values that follow each other in the
+ * sum. The kernels that call this move such items about as if they were float32.
+ */
 #include "tile.h"
 
 enum { UNROLL = 4 };
 
+#if defined(PAIRS) && defined(EMULATE_BFLOAT16)
+typedef uint32_t Bits __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE void add_product(Vector *sum, Vector a, Vector b) {
+    *sum += (Vector)((Bits)a & 0xffff0000) * (Vector)((Bits)b & 0xffff0000);
+    *sum += (Vector)((Bits)a << 16) * (Vector)((Bits)b << 16);
+}
+#elif defined(PAIRS)
+INLINE void add_product(Vector *sum, Vector a, Vector b) {
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
+}
+#else
 /* Left to itself, gcc moves the sums from register to register in an unrolled loop. */
 INLINE void add_product(Vector *sum, Vector a, Vector b) {
 #if (defined(__FMA__) && VECTOR_BYTES == 32) || (defined(__AVX512F__) && VECTOR_BYTES == 64)
@@ -13,6 +29,7 @@ INLINE void add_product(Vector *sum, Vector a, Vector b) {
 #endif
     *sum += a * b;
 }
+#endif
 
 INLINE void add_step(Vector sums[TILE_ROWS][MOST_VECTORS], const ITEM *const *reads, i64 k,
                      const ITEM *panel, const int rows, const int vectors) {

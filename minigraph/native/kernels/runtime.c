@@ -229,6 +229,7 @@ i64 run_launches(const Launch *launch, i64 done, i64 total, char *const *slots, 
 
 i64 vector_bytes(void) { return VECTOR_BYTES; }
 i64 most_vectors(void) { return MOST_VECTORS; }
+i64 has_bfloat16(void) { return HAS_BFLOAT16; }
 
 /* A forked child has none of the workers, and starts its own. */
 static void reset_pool(void) {

@@ -8,9 +8,9 @@
 typedef struct {
     const ConvolveArgs *args;
     i64 run, count, depth; /* a pixel's pointers, and the items behind each */
-    const ITEM **reads;    /* [pointer][pixel] */
-    const ITEM *zeros;
-    ITEM *edges; /* room for padded copies of the runs that lie partly outside */
+    const DATA **reads;    /* [pointer][pixel] */
+    const DATA *zeros;
+    DATA *edges; /* room for padded copies of the runs that lie partly outside */
 } Taps;
 
 INLINE i64 count_taps(const ConvolveArgs *args) {
@@ -35,19 +35,19 @@ static inline Taps new_taps(const ConvolveArgs *args, const TapSpace *space, i64
 }
 
 /* Return a zero-padded copy of the run that starts at column x and crosses an end of its row. */
-INLINE const ITEM *padded(const Taps *taps, const ITEM *row, i64 x, ITEM **edges) {
+INLINE const DATA *padded(const Taps *taps, const DATA *row, i64 x, DATA **edges) {
     const i64 begin = most(x, 0), end = least(x + taps->run, taps->args->width.size);
     if (begin >= end) return taps->zeros;
     const i64 stride = taps->args->pixel_stride;
-    ITEM *copy = memset(*edges, 0, taps->depth * sizeof(ITEM));
+    DATA *copy = memset(*edges, 0, taps->depth * sizeof(DATA));
     memcpy(copy + (begin - x) * stride, row + begin * stride, (end - begin) * stride * sizeof *row);
     *edges += taps->depth;
     return copy;
 }
 
 /* Set one pointer for each of `count` pixels along a row. The first reads column x. */
-INLINE void point_along(const Taps *taps, const ITEM *row, i64 x, i64 count, const ITEM **to,
-                        ITEM **edges) {
+INLINE void point_along(const Taps *taps, const DATA *row, i64 x, i64 count, const DATA **to,
+                        DATA **edges) {
     const i64 stride = taps->args->width.stride, last = taps->args->width.size - taps->run;
     const i64 pixel_stride = taps->args->pixel_stride;
     i64 begin = 0, end = count;
@@ -59,14 +59,14 @@ INLINE void point_along(const Taps *taps, const ITEM *row, i64 x, i64 count, con
 }
 
 /* Set all the pointers of `pixels` output pixels, starting at the one numbered `first`. */
-static void point(const Taps *taps, const ITEM *data, i64 first, i64 pixels) {
+static void point(const Taps *taps, const DATA *data, i64 first, i64 pixels) {
     const ConvolveArgs *args = taps->args;
     const Axis width = args->width;
-    ITEM *edges = taps->edges;
+    DATA *edges = taps->edges;
     Pixel pixel = pixel_at(args, first);
     for (i64 done = 0, count; done < pixels; done += count) {
         count = least(pixels - done, width.outputs - pixel.x);
-        const ITEM **to = taps->reads + done;
+        const DATA **to = taps->reads + done;
         for (i64 d = 0; d < args->depth.kernel; d++)
             for (i64 h = 0; h < args->height.kernel; h++) {
                 const i64 row = input_row(args, &pixel, d, h);

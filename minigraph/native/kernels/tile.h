@@ -1,10 +1,14 @@
 /* What the contraction kernels share: vectors, and the product that multiply.c computes.
- * Define ITEM (f32 or f64). */
+ * Define ITEM (f32 or f64), and DATA if the tensors that a kernel reads have a narrower type. */
 #ifndef MINIGRAPH_TILE_H
 #define MINIGRAPH_TILE_H
 
 #include "kernel.h"
 #include "convolution.h"
+
+#ifndef DATA
+#define DATA ITEM
+#endif
 
 typedef ITEM Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(ITEM)), may_alias));
 
@@ -44,6 +48,21 @@ typedef void Multiply(const Product *product);
 INLINE Vector load(const ITEM *from) { return *(const Vector *)from; }
 INLINE void store(ITEM *to, Vector vector) { *(Vector *)to = vector; }
 
+INLINE Vector load_data(const DATA *from) {
+    typedef uint16_t Halves __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+    typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
+    if (sizeof(DATA) == sizeof(ITEM)) return load((const ITEM *)from);
+#if defined(__AVX512F__) && VECTOR_BYTES == 64 /* gcc would widen each half apart */
+    Vector wide;
+    __asm__("vpmovzxwd %1, %0\n\tvpslld $16, %0, %0" : "=v"(wide) : "m"(*(const Halves *)from));
+#else
+    const Bits bits = __builtin_convertvector(*(const Halves *)from, Bits) << 16;
+    Vector wide = {0};
+    memcpy(&wide, &bits, sizeof bits);
+#endif
+    return wide;
+}
+
 /* The last vector overlaps the one before, so that it stays inside both runs. */
 INLINE void copy_items(ITEM *to, const ITEM *from, i64 count) {
     if (count < LANES) {
@@ -56,13 +75,13 @@ INLINE void copy_items(ITEM *to, const ITEM *from, i64 count) {
     }
 }
 
-INLINE const ITEM *zeros_in(void *scratch, i64 at, i64 count) {
-    return memset(piece(scratch, at), 0, count * sizeof(ITEM));
+INLINE const DATA *zeros_in(void *scratch, i64 at, i64 count) {
+    return memset(piece(scratch, at), 0, count * sizeof(DATA));
 }
 
 /* An address to prefetch, which may lie outside any buffer. */
-INLINE const void *beyond(const ITEM *start, i64 items) {
-    return (const void *)((uintptr_t)start + items * sizeof(ITEM));
+INLINE const void *beyond(const DATA *start, i64 items) {
+    return (const void *)((uintptr_t)start + items * sizeof(DATA));
 }
 
 /* Prefetch a contiguous run, divided evenly between the tiles of a product. */
