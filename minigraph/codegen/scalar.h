@@ -79,10 +79,10 @@ INLINE f16 narrow_f16(f32 x) {
 
 /* bfloat16 is the upper half of a float32, rounded to even. Rounding could carry out of a NaN. */
 INLINE f32 widen_bf16(bf16 half) { return from_bits_f32((uint32_t)half << 16); }
-INLINE uint32_t rounded_to_bf16(f32 x) {
-    return x == x ? bits_f32(x) + 0x7fff + (bits_f32(x) >> 16 & 1) : 0x7fc00000;
+INLINE bf16 narrow_bf16(f32 x) {
+    const uint32_t rounded = bits_f32(x) + 0x7fff + (bits_f32(x) >> 16 & 1);
+    return (bf16)((x == x ? rounded : 0x7fc00000) >> 16);
 }
-INLINE bf16 narrow_bf16(f32 x) { return (bf16)(rounded_to_bf16(x) >> 16); }
 
 INLINE f32 widen_f32(f32 x) { return x; }
 INLINE f32 narrow_f32(f32 x) { return x; }

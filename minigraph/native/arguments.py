@@ -118,6 +118,8 @@ DirectArgs = structure(
     sums=Matrix,
     taps=TapSpace,
     epilogue=Rows,
+    bytes_per_pixel=f64,
+    lead=i64,
 )
 WeightArgs = structure(
     "WeightArgs",

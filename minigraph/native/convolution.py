@@ -231,7 +231,20 @@ def _chunk_shape(
 
 
 def direct_launches(op: Direct, step: Step) -> Iterator[Launch]:
-    yield direct_launch(op, step.inputs[0].spec, *epilogue_of(op, step))
+    launch = direct_launch(op, step.inputs[0].spec, *epilogue_of(op, step))
+    yield _prefetching(launch, op.sweep, step.inputs[0])
+
+
+def _prefetching(launch: Launch, sweep: Sweep, data: Operand) -> Launch:
+    """Let each chunk prefetch the part of `data` that the sweep reaches in the next chunk."""
+    if len(sweep) > 2 or any(axis.stride > axis.kernel for axis in sweep):
+        return launch
+    _, height, width = as_three_axes(sweep)
+    pixel_bytes = data.spec.shape[-1] * data.spec.dtype.itemsize
+    args: Any = launch.args
+    args.bytes_per_pixel = data.spec.nbytes / args.shape.pixels
+    args.lead = ((height.kernel - 1) * height.dilation - height.pad) * width.size * pixel_bytes
+    return launch._replace(operands=[*launch.operands, data])
 
 
 def direct_launch(
@@ -374,4 +387,5 @@ def separable_launches(
     all_tiles = divide_up(data.size // data.shape[-1], TILE_ROWS)
     tiles, _ = _chunk_shape(all_tiles, most, 1, 1, 1, (_DIRECT_WEIGHT_TILES, 0))
     product = direct_launch(pointwise, data, *epilogue_of(pointwise, second), band_tiles=tiles)
+    product = _prefetching(product, depthwise.sweep, first.inputs[0])
     return tiles * TILE_ROWS, [*depthwise_launches(depthwise, first, tiles * TILE_ROWS), product]

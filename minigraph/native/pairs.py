@@ -51,6 +51,6 @@ def pair_launches(op: PairWeights, step: Step) -> Iterator[Launch]:
     spec = step.inputs[0].spec
     pairs, width = spec.size // spec.shape[-1] // 2, spec.shape[-1]
     each, chunks = tiles_in_chunks(pairs, 2 * width)
-    kernel = Kernel.from_file("pairs.c", "pair_rows").taking(PairArgs)
+    kernel = Kernel.from_file("pairs.c", "pair_rows", ITEM="f32").taking(PairArgs)
     args = PairArgs(pairs=pairs, width=width, pairs_per_chunk=each)
     yield Launch(kernel, args, [*step.inputs, *step.outputs], chunks)

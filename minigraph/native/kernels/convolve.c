@@ -24,6 +24,10 @@ typedef struct {
     Matrix sums;               /* [pixel][gate][filter] */
     TapSpace taps;
     Rows epilogue;
+    /* The chunk that starts at pixel p first reads about `lead + p * bytes_per_pixel` bytes into
+     * the last operand. That is the data, or the input of a kernel that makes the data. */
+    f64 bytes_per_pixel;
+    i64 lead;
 } DirectArgs;
 
 typedef struct {
@@ -31,6 +35,7 @@ typedef struct {
     const ITEM *weights, *next; /* `next` is what this thread is likely to multiply by afterwards */
     ITEM *sums;
     i64 pixels, filters;
+    Prefetch *prefetch;
 } Chunk;
 
 INLINE i64 count_block_items(const DirectArgs *direct) {
@@ -45,6 +50,7 @@ static void sum_span(const DirectArgs *direct, const Chunk *chunk, Span pointers
     const i64 together = depth < items.count ? 1 : direct->panel_steps / depth;
     Product product = {
         .count = chunk->pixels, .step = 1, .panel_pitch = pitch, .sums_pitch = direct->sums.pitch};
+    product.prefetch = chunk->prefetch;
     for (i64 t = 0; t < pointers.count; t += together)
         for (i64 k = 0; k < items.count; k += depth) {
             const i64 tap = pointers.first + t;
@@ -84,7 +90,7 @@ static void sum_all_spans(const DirectArgs *direct, const Chunk *chunk, f64 *res
         for (i64 f = 0; f < chunk->filters; f++) chunk->sums[row + f] = (ITEM)totals[row + f];
 }
 
-/* The operands are the data, the packed weights, and the epilogue's. */
+/* The operands are the data, the packed weights, the epilogue's, and what is to be prefetched. */
 void convolve(const void *arguments, void *const *operands, i64 chunk, void *scratch) {
     const DirectArgs *direct = arguments;
     const ConvolveArgs *args = &direct->shape;
@@ -100,6 +106,19 @@ void convolve(const void *arguments, void *const *operands, i64 chunk, void *scr
     const Taps taps = new_taps(args, &direct->taps, args->channels, scratch);
     point(&taps, (const ITEM *)operands[0] + group * args->channels, first, pixels);
 
+    const Box box = {first, pixels, group * args->filters + first_block * width, filters};
+    Prefetch prefetch;
+    start_prefetch(&prefetch);
+    prefetch_epilogue(&prefetch, &direct->epilogue, direct->gates, operands + 2, box);
+    if (direct->bytes_per_pixel && !box.column) {
+        const void *source = operands[2 + direct->epilogue.count - direct->gates];
+        const i64 next = direct->lead + (i64)((first + pixels) * direct->bytes_per_pixel);
+        const i64 bytes = (i64)(pixels * direct->bytes_per_pixel) + 1;
+        add_block(&prefetch, (uintptr_t)source + next, 1, bytes, 0);
+    }
+    const i64 panels = divide_up(taps.count * taps.depth, direct->panel_steps);
+    spread_prefetch(&prefetch, divide_up(pixels, TILE_ROWS) * divide_up(filters, width) * panels * direct->gates);
+
     void *gates[MAX_ROW_OPERANDS];
     const i64 block_items = count_block_items(direct), gate_items = blocks * block_items;
     const ITEM *all = (const ITEM *)operands[1] + group * direct->gates * gate_items;
@@ -108,13 +127,12 @@ void convolve(const void *arguments, void *const *operands, i64 chunk, void *scr
     for (i64 gate = 0; gate < direct->gates; gate++) {
         const ITEM *weights = all + gate * gate_items + first_block * block_items;
         const ITEM *next = gate + 1 < direct->gates ? weights + gate_items : next_chunk;
-        const Chunk own = {taps, weights, next, sums + gate * each * width, pixels, filters};
+        const Chunk own = {taps, weights, next, sums + gate * each * width, pixels, filters, &prefetch};
         if (direct->span_taps < taps.count || direct->span_depth < taps.depth)
             sum_all_spans(direct, &own, piece(scratch, direct->totals_at));
         else
             sum_span(direct, &own, (Span){0, taps.count}, (Span){0, taps.depth});
         gates[gate] = own.sums;
     }
-    const Box box = {first, pixels, group * args->filters + first_block * width, filters};
     run_gated_epilogue(&direct->epilogue, gates, direct->gates, pitch, operands + 2, box);
 }

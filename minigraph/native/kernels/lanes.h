@@ -1,4 +1,5 @@
 /* Vectors of Real, for pooling. Compilers vectorise plain loops over windows too unreliably. */
+#include "bfloat16.h"
 #include "stream.h"
 
 /* gcc does not find the masked instructions by itself. */
@@ -40,6 +41,10 @@ INLINE Words lanes_within(i64 first, i64 size) {
     return (lane_numbers() >= begin) & (lane_numbers() < end);
 }
 
+#if JOIN(IS_BFLOAT16, ITEM)
+INLINE Reals widen_items(Items items) { return widen_halves(items); }
+INLINE Items narrow_items(Reals values) { return narrow_floats(values); }
+#else
 INLINE Reals widen_items(Items items) {
     Reals values;
     if (sizeof(ITEM) == sizeof(Real))
@@ -57,6 +62,7 @@ INLINE Items narrow_items(Reals values) {
         ROLLED_FOR (int l = 0; l < LANES; l++) ((ITEM *)&items)[l] = narrow(((Real *)&values)[l]);
     return items;
 }
+#endif
 
 /* gcc converts in one instruction only between neighbouring widths. */
 #define CONVERT_WINNERS(from, To)                                                             \

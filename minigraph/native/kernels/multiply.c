@@ -7,16 +7,11 @@
 
 enum { UNROLL = 4 };
 
-#if defined(PAIRS) && defined(EMULATE_BFLOAT16)
-typedef uint32_t Bits __attribute__((vector_size(VECTOR_BYTES)));
-
+#ifdef PAIRS
 INLINE void add_product(Vector *sum, Vector a, Vector b) {
-    *sum += (Vector)((Bits)a & 0xffff0000) * (Vector)((Bits)b & 0xffff0000);
-    *sum += (Vector)((Bits)a << 16) * (Vector)((Bits)b << 16);
-}
-#elif defined(PAIRS)
-INLINE void add_product(Vector *sum, Vector a, Vector b) {
-    __asm__("vdpbf16ps %2, %1, %0" : "+v"(*sum) : "v"(a), "v"(b));
+    Floats total = *sum;
+    add_pair_products(&total, a, b);
+    *sum = total;
 }
 #else
 /* Left to itself, gcc moves the sums from register to register in an unrolled loop. */
@@ -119,6 +114,7 @@ void multiply(const Product *product) {
         const i64 left = product->count - first;
         rows = left <= TILE_ROWS ? left : left <= 2 * TILE_ROWS ? (left + 1) / 2 : TILE_ROWS;
         Tile *run = TILES[product->vectors - 1][rows - 1];
+        if (product->prefetch) prefetch_some(product->prefetch);
         if (number < ahead->tiles)
             run(product, first, (uintptr_t)ahead->start + number * ahead->tile_bytes,
                 ahead->step_bytes);

@@ -1,5 +1,5 @@
 /* Rounds packed weights to bfloat16, and interleaves each row with the next, as multiply.c needs. */
-#include "kernel.h"
+#include "tile.h"
 
 typedef struct {
     i64 pairs, width, pairs_per_chunk;
@@ -11,9 +11,9 @@ void pair_rows(const void *block, void *const *operands, i64 chunk, void *scratc
     const i64 width = args->width;
     (void)scratch;
     for (i64 pair = pairs.first; pair < pairs.first + pairs.count; pair++) {
-        const f32 *restrict from = (const f32 *)operands[0] + 2 * pair * width;
-        uint32_t *restrict to = (uint32_t *)operands[1] + pair * width;
-        for (i64 i = 0; i < width; i++)
-            to[i] = rounded_to_bf16(from[i]) >> 16 | (rounded_to_bf16(from[width + i]) & 0xffff0000);
+        const f32 *from = (const f32 *)operands[0] + 2 * pair * width;
+        f32 *to = (f32 *)operands[1] + pair * width;
+        for (i64 i = 0; i < width; i += LANES)
+            store(to + i, pair_up(load(from + i), load(from + width + i)));
     }
 }

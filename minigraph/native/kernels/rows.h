@@ -3,7 +3,7 @@
 #ifndef MINIGRAPH_ROWS_H
 #define MINIGRAPH_ROWS_H
 
-#include "kernel.h"
+#include "prefetch.h"
 
 typedef void RowFormula(i64 rows, i64 columns, void *const *operands, const i64 *pitches,
                         const f64 *constants);
@@ -27,6 +27,15 @@ INLINE char *corner(const Rows *rows, i64 number, void *operand, Box box) {
 
 INLINE void run_formula(const Rows *rows, Box box, void *const *starts, const i64 *pitches) {
     rows->formula(box.rows, box.columns, starts, pitches, rows->constants);
+}
+
+/* Add the parts of an epilogue's operands that it will read or write in this box. */
+static inline void prefetch_epilogue(Prefetch *list, const Rows *rows, i64 gates,
+                                     void *const *operands, Box box) {
+    for (i64 n = gates; n < rows->count; n++)
+        if (rows->pitches[n])
+            add_block(list, (uintptr_t)corner(rows, n, operands[n - gates], box), box.rows,
+                      box.columns * rows->item_bytes[n], rows->pitches[n] * rows->item_bytes[n]);
 }
 
 /* An epilogue's first inputs are `gates` blocks of sums in scratch; `operands` are the others. */

@@ -3,8 +3,9 @@
 #ifndef MINIGRAPH_TILE_H
 #define MINIGRAPH_TILE_H
 
-#include "kernel.h"
+#include "bfloat16.h"
 #include "convolution.h"
+#include "prefetch.h"
 
 #ifndef DATA
 #define DATA ITEM
@@ -41,6 +42,7 @@ typedef struct {
     i64 sums_pitch;
     Mode mode;
     Ahead ahead;
+    Prefetch *prefetch; /* or NULL */
 } Product;
 
 typedef void Multiply(const Product *product);
@@ -48,20 +50,11 @@ typedef void Multiply(const Product *product);
 INLINE Vector load(const ITEM *from) { return *(const Vector *)from; }
 INLINE void store(ITEM *to, Vector vector) { *(Vector *)to = vector; }
 
-INLINE Vector load_data(const DATA *from) {
-    typedef uint16_t Halves __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
-    typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
-    if (sizeof(DATA) == sizeof(ITEM)) return load((const ITEM *)from);
-#if defined(__AVX512F__) && VECTOR_BYTES == 64 /* gcc would widen each half apart */
-    Vector wide;
-    __asm__("vpmovzxwd %1, %0\n\tvpslld $16, %0, %0" : "=v"(wide) : "m"(*(const Halves *)from));
+#if JOIN(IS_BFLOAT16, DATA)
+INLINE Vector load_data(const DATA *from) { return widen_halves(*(const Halves *)from); }
 #else
-    const Bits bits = __builtin_convertvector(*(const Halves *)from, Bits) << 16;
-    Vector wide = {0};
-    memcpy(&wide, &bits, sizeof bits);
+INLINE Vector load_data(const DATA *from) { return load(from); }
 #endif
-    return wide;
-}
 
 /* The last vector overlaps the one before, so that it stays inside both runs. */
 INLINE void copy_items(ITEM *to, const ITEM *from, i64 count) {
