@@ -148,6 +148,7 @@ WinogradArgs = structure(
     shape=ConvolveArgs,
     multiply=c_void_p,
     blocks_per_chunk=i64,
+    is_transformed=i64,
     panel_depth=i64,
     data=PlaneSpace,
     sums=PlaneSpace,

@@ -29,10 +29,8 @@ from minigraph.native.constants import CHUNK_BITS
 from minigraph.native.convolution import (
     Depthwise,
     Direct,
-    Winograd,
     depthwise_launches,
     direct_launches,
-    winograd_launches,
 )
 from minigraph.native.launch import Launch, c_array, runtime_function
 from minigraph.native.lowering import lower_contraction
@@ -48,11 +46,18 @@ from minigraph.native.passes.bands import band_rows, join_separable
 from minigraph.native.passes.concat import write_into_joins
 from minigraph.native.passes.epilogues import attach_epilogues
 from minigraph.native.passes.rounding import round_early
+from minigraph.native.passes.transforms import keep_transforms
 from minigraph.native.processor import Processor, cache_sizes, count_threads
 from minigraph.native.rows import column_sums_launches
 from minigraph.native.scans import PackedScan, pack_scan, scan_launches
 from minigraph.native.weight_gradient import Parts, weight_launches
 from minigraph.native.windows import window_launches
+from minigraph.native.winograd import (
+    TransformWeights,
+    Winograd,
+    transform_launches,
+    winograd_launches,
+)
 from minigraph.passes.column_sums import fuse_column_sums
 from minigraph.runtime.backend import NUMPY, Backend, Code, Frame, Operand, Pass, Runner, Step
 from minigraph.runtime.options import BindOptions
@@ -80,6 +85,7 @@ _LAUNCHES: _Launches = {
     Depthwise: depthwise_launches,
     Parts: weight_launches,
     PackedScan: scan_launches,
+    TransformWeights: transform_launches,
     PairWeights: pair_launches,
     RowBands: row_band_launches,
     Separable: separable_band_launches,
@@ -130,6 +136,7 @@ class NativeBackend(Backend):
     def early_passes(self, options: BindOptions) -> Iterator[Pass]:
         if self.processor.has_bfloat16 and options.precision == "fast":
             yield round_early
+        yield functools.partial(keep_transforms, processor=self.processor)
 
     def late_passes(self, options: BindOptions) -> Iterator[Pass]:
         if options._allows("sums"):

@@ -24,7 +24,7 @@ from minigraph.runtime.backend import Operand, Step
 
 
 class Use(NamedTuple):
-    """A value, in the shape that one stage sees. The inputs are numbered first, then the results."""
+    """A value, in the shape that one stage sees. Inputs are numbered first, and then results."""
 
     value: int
     spec: TensorSpec

@@ -10,7 +10,7 @@ CACHE_LINE = 64  # bytes
 # With `Processor.most_vectors` columns, a tile of sums fills three quarters of the registers. The
 # rest hold a row of weights and one value of the data.
 TILE_ROWS = 6
-WINOGRAD_OUTPUTS = 4  # along each side of a tile
+WINOGRAD_OUTPUTS, PAIRED_WINOGRAD_OUTPUTS = 4, 2  # along each side of a tile
 MAX_ROW_OPERANDS = 24  # of an epilogue, of column sums or of a stage of a scan
 # Reductions and scatters take this many columns at a time, so that their totals stay in cache.
 TILE_COLUMNS = 256
@@ -42,6 +42,7 @@ _MACROS = {
     "CACHE_LINE": CACHE_LINE,
     "TILE_ROWS": TILE_ROWS,
     "WINOGRAD_OUTPUTS": WINOGRAD_OUTPUTS,
+    "PAIRED_WINOGRAD_OUTPUTS": PAIRED_WINOGRAD_OUTPUTS,
     "MAX_ROW_OPERANDS": MAX_ROW_OPERANDS,
     "TILE_COLUMNS": TILE_COLUMNS,
     "CHUNK_BITS": CHUNK_BITS,

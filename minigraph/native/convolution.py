@@ -16,19 +16,18 @@ from minigraph.codegen.render import c_type
 from minigraph.codegen.structures import ConvolveArgs, three_axes
 from minigraph.families.contraction import LONG_SUM, SUM_BLOCK, Contraction
 from minigraph.families.fused import FusedContraction
-from minigraph.families.sweep import Sweep, as_three_axes, count_taps, kernel_sizes, output_sizes
+from minigraph.families.sweep import Sweep, as_three_axes, count_taps, kernel_sizes
 from minigraph.graph.spec import TensorSpec, divide_up
 from minigraph.native.arguments import (
     DepthwiseArgs,
     DepthwiseWeightArgs,
     DirectArgs,
-    PlaneSpace,
     TapSpace,
     WeightArgs,
     WinogradArgs,
     WinogradWeightArgs,
 )
-from minigraph.native.constants import TILE_ROWS, WINOGRAD_OUTPUTS
+from minigraph.native.constants import TILE_ROWS
 from minigraph.native.launch import (
     CHUNK_ELEMENTS,
     POINTER_BYTES,
@@ -36,32 +35,23 @@ from minigraph.native.launch import (
     Launch,
     Scratch,
     even_runs,
-    odd_pitch,
 )
 from minigraph.native.pairs import unpair
 from minigraph.native.processor import Processor, count_threads
 from minigraph.native.rows import epilogue_of, row_formula
 from minigraph.runtime.backend import Operand, Step
 
-_SIDE = WINOGRAD_OUTPUTS + 2  # of the square of inputs that a tile of a 3x3 convolution reads
-_POINTS = _SIDE * _SIDE
-
 # A convolution with fewer multiplications takes microseconds, and gains nothing from threads.
 _LEAST_SHARED_MULTIPLIES = 1 << 18
 # The most register tiles and filters in a direct chunk. Larger chunks reuse their operands hardly
 # any better, and balance worse between threads.
 _MOST_TILES, _MOST_FILTERS = 24, 256
-# Each chunk of Winograd's transforms its weights again, so it may take this many tiles even if they
-# overflow the cache.
-_LEAST_TILES = 48
 _FEW_CHANNELS = 16  # with fewer, one tap is too short a run for the inner loop
 _DEPTHWISE_UNIT = 4  # pixels; the depthwise kernel is fastest on multiples of this
 
-# Estimates for `_chunk_shape`, of what a chunk spends on its operands. Reading the weights costs as
-# much as so many more tiles would, and reading the data as much as so many more filters. Winograd's
-# figures are higher because it also transforms both.
+# Estimates for `chunk_shape`, of what a chunk spends on its operands. Reading the weights costs as
+# much as so many more tiles would, and reading the data as much as so many more filters.
 _DIRECT_WEIGHT_TILES, _DIRECT_DATA_FILTERS = 1, 16
-_WINOGRAD_WEIGHT_TILES, _WINOGRAD_DATA_FILTERS = 6, 32
 # The expected wait for a thread that was delayed, as a share of one chunk's time. It favours small
 # chunks, which the other threads can steal.
 _STRAGGLER_CHUNKS = 0.25
@@ -71,19 +61,20 @@ _STRAGGLER_CHUNKS = 0.25
 _FORWARD = ("convolve.c", "winograd.c"), (DirectArgs, WinogradArgs)
 _WEIGHT = ("convolve_weight.c", "winograd_weight.c"), (WeightArgs, WinogradWeightArgs)
 _DEPTHWISE = ("depthwise.c",), (DepthwiseArgs, DepthwiseWeightArgs)
+_DEPTHWISE_ENTRIES = "depthwise", "depthwise_weight"
 _UNITS: dict[str, tuple[tuple[str, ...], tuple[Any, ...]]] = {
     "multiply": (("multiply.c",), ()),
     "convolve": _FORWARD,
     "winograd": _FORWARD,
+    "winograd_transform": _FORWARD,
     "convolve_weight": _WEIGHT,
     "winograd_weight": _WEIGHT,
-    "depthwise": _DEPTHWISE,
-    "depthwise_weight": _DEPTHWISE,
+    **dict.fromkeys(_DEPTHWISE_ENTRIES, _DEPTHWISE),
 }
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Native(FusedContraction):
+class PackedContraction(FusedContraction):
     vectors: int  # in a block of filters
     processor: Processor
 
@@ -99,7 +90,7 @@ def unpack_blocks(weights: Array, filters: int) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Direct(_Native):
+class Direct(PackedContraction):
     """Weights that are `unpadded` are one block, flattened, with a spare vector at its end."""
 
     name = "Convolve"
@@ -116,11 +107,7 @@ class Direct(_Native):
         return super().plain_weights(weights)
 
 
-class Winograd(_Native):
-    pass
-
-
-class Depthwise(_Native):
+class Depthwise(PackedContraction):
     """One filter for each channel."""
 
     def plain_weights(self, weights: Array) -> Array:
@@ -132,23 +119,22 @@ class Depthwise(_Native):
 def contraction_kernel(entry: str, dtype: DType) -> Kernel:
     """`dtype` is the type of the data that it reads."""
     files, structures = _UNITS[entry]
-    source = "".join(f'#include "{name}"\n' for name in files)
     # The compiler may fuse multiply-adds here, since every result takes the same instructions.
     flags = ["-ffp-contract=fast", f"-DITEM={c_type(accumulator_type(dtype))}"]
     if dtype == BFLOAT16:
-        flags.append("-DPAIRS" if entry == "multiply" else "-DDATA=bf16")
+        if entry == "convolve_weight":  # Winograd's gradient has no such form
+            files, structures = files[:1], structures[:1]
+        flags.append(
+            "-DDATA=bf16" if entry in ("convolve_weight", *_DEPTHWISE_ENTRIES) else "-DPAIRS"
+        )
     if entry == "multiply":
         flags.append("-O2")  # -O3 would compile each tile again for a step of one, for no gain
+    source = "".join(f'#include "{name}"\n' for name in files)
     return Kernel(source, entry, tuple(flags)).taking(*structures)
 
 
 def multiply_for(args: Any, dtype: DType) -> Callee:
     return Callee(args, "multiply", contraction_kernel("multiply", dtype))
-
-
-def count_tiles(sweep: Sweep) -> int:
-    """The number of Winograd's tiles in one image."""
-    return math.prod(divide_up(size, WINOGRAD_OUTPUTS) for size in output_sizes(sweep))
 
 
 def geometry(op: Contraction, *, channels: int, **sizes: int) -> Any:
@@ -190,13 +176,7 @@ def reserve_taps(
     )
 
 
-def reserve_planes(scratch: Scratch, tiles: int, tile_pitch: int, item_bytes: int) -> Any:
-    """Room for so many transformed tiles at each of Winograd's points."""
-    planes = scratch.matrix(_POINTS, tiles * tile_pitch, item_bytes)
-    return PlaneSpace(at=planes.at, point_pitch=planes.pitch, tile_pitch=tile_pitch)
-
-
-def _chunk_shape(
+def chunk_shape(
     rows: int,
     most_rows: int,
     blocks: int,
@@ -280,7 +260,7 @@ def direct_launch(
         tiles, each = min(all_tiles, most_tiles), min(blocks, most_blocks)
     else:
         costs = _DIRECT_WEIGHT_TILES, _DIRECT_DATA_FILTERS / (gates * width)
-        tiles, each = _chunk_shape(all_tiles, most_tiles, blocks, most_blocks, op.groups, costs)
+        tiles, each = chunk_shape(all_tiles, most_tiles, blocks, most_blocks, op.groups, costs)
     rows, scratch = tiles * TILE_ROWS, Scratch()
     args = DirectArgs(
         shape=geometry(
@@ -308,45 +288,7 @@ def direct_launch(
     chunks = divide_up(pixels, rows) * op.groups * divide_up(blocks, each)
     callees = multiply_for(args, data.dtype), row_formula(args.epilogue, op.epilogue)
     return Launch(
-        contraction_kernel("convolve", dtype), args, operands, chunks, scratch.size, callees
-    )
-
-
-def winograd_launches(op: Winograd, step: Step) -> Iterator[Launch]:
-    _, blocks, *_, channels, width = step.inputs[1].spec.shape
-    dtype, filters = step.inputs[0].spec.dtype, op.epilogue.shape[-1]
-    count, item = op.epilogue.shape[0] * count_tiles(op.sweep), dtype.itemsize
-    # The weights are transformed a row of points at a time, into panels that take a sixth of the
-    # second-level cache. They must leave most of it to the transformed data and sums.
-    depth = even_runs(channels, divide_up(op.processor.second_cache // 6, _SIDE * width * item))
-    most = max(op.processor.second_cache // (_POINTS * (channels + width) * item), _LEAST_TILES)
-    costs = _WINOGRAD_WEIGHT_TILES, _WINOGRAD_DATA_FILTERS / width
-    tiles, each = _chunk_shape(count, most, blocks, blocks, 1, costs)
-    epilogue, operands = epilogue_of(op, step)
-    scratch = Scratch()
-    args = WinogradArgs(
-        shape=geometry(
-            op,
-            pixels=count,
-            channels=channels,
-            filters=filters,
-            vectors=op.vectors,
-            pixels_per_chunk=tiles,
-        ),
-        blocks_per_chunk=each,
-        panel_depth=depth,
-        data=reserve_planes(scratch, tiles, odd_pitch(channels, item), item),
-        sums=reserve_planes(scratch, tiles, width, item),
-        panels=scratch.matrix(_SIDE, depth * width, item),
-        staged_at=scratch.reserve(tiles * WINOGRAD_OUTPUTS**2 * width * item),
-        rows_at=scratch.reserve(tiles * POINTER_BYTES),
-        zeros_at=scratch.reserve(channels * item),
-        epilogue=epilogue,
-    )
-    chunks = divide_up(count, tiles) * divide_up(blocks, each)
-    callees = multiply_for(args, dtype), row_formula(args.epilogue, op.epilogue)
-    yield Launch(
-        contraction_kernel("winograd", dtype), args, operands, chunks, scratch.size, callees
+        contraction_kernel("convolve", data.dtype), args, operands, chunks, scratch.size, callees
     )
 
 
@@ -385,7 +327,7 @@ def separable_launches(
     row_bytes = data.shape[-1] * data.dtype.itemsize
     most = min(max(pointwise.processor.second_cache // 8 // row_bytes // TILE_ROWS, 1), _MOST_TILES)
     all_tiles = divide_up(data.size // data.shape[-1], TILE_ROWS)
-    tiles, _ = _chunk_shape(all_tiles, most, 1, 1, 1, (_DIRECT_WEIGHT_TILES, 0))
+    tiles, _ = chunk_shape(all_tiles, most, 1, 1, 1, (_DIRECT_WEIGHT_TILES, 0))
     product = direct_launch(pointwise, data, *epilogue_of(pointwise, second), band_tiles=tiles)
     product = _prefetching(product, depthwise.sweep, first.inputs[0])
     return tiles * TILE_ROWS, [*depthwise_launches(depthwise, first, tiles * TILE_ROWS), product]

@@ -22,10 +22,11 @@ from minigraph.graph.build import apply
 from minigraph.graph.formula import compile_expression, placeholders
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import TensorSpec, divide_up
-from minigraph.native.convolution import Depthwise, Direct, Winograd, count_tiles
+from minigraph.native.convolution import Depthwise, Direct
 from minigraph.native.pairs import PairWeights, padded_to_even
 from minigraph.native.processor import Processor
 from minigraph.native.weight_gradient import DepthwiseParts, DirectParts, Parts, WinogradParts
+from minigraph.native.winograd import Winograd, count_tiles
 from minigraph.runtime.options import BindOptions
 
 _Kind = type[Direct | Winograd | Depthwise]
@@ -39,7 +40,6 @@ _MANY_CHANNELS = 32
 # Rows of a few filters are padded to a whole vector, which the fastest loop needs. With more rows
 # than this, the padding would take over half a megabyte, and memory matters more.
 _MOST_PADDED_ROWS = 8192
-_PAIRED_PIXELS_PER_TILE = 13
 
 
 def lower_contraction(
@@ -60,8 +60,9 @@ def lower_contraction(
         if kind is Depthwise and count_taps(op.sweep) > LONG_SUM:
             kind = Direct  # the depthwise kernel keeps one running sum
         return [_packed_and_fused(kind, op, node, processor, rounds)]
-    if kind is Winograd and any(n % processor.lanes(weight.dtype) for n in weight.shape[:2]):
-        kind = Direct  # Winograd's kernel takes only whole vectors
+    is_ragged = any(size % processor.lanes(weight.dtype) for size in weight.shape[:2])
+    if kind is Winograd and (rounds or is_ragged):
+        kind = Direct  # Winograd's gradient takes only whole vectors of float32
     (data, head), images = node.inputs, node.inputs[1].shape[0]
     if rounds and kind is Direct:
         parts: Parts = DirectParts.planned(op, images, weight, processor, paired=True)
@@ -89,27 +90,31 @@ def _suits_one_convolution(op: ConvolveData, weight: TensorSpec, processor: Proc
     )
 
 
-def _choose_kernel(op: Contraction, weight: TensorSpec, processor: Processor, rounds: bool) -> _Kind:
+def _choose_kernel(
+    op: Contraction, weight: TensorSpec, processor: Processor, rounds: bool
+) -> _Kind:
     filters, channels, *_ = weight.shape
     if filters == op.groups >= processor.lanes(weight.dtype) and channels == 1:
         return Depthwise
     window = [(axis.kernel, axis.stride, axis.dilation) for axis in op.sweep]
     fits = weight.dtype == FLOAT32 and op.groups == 1 and window == [(3, 1, 1)] * 2
-    pays = fits and _winograd_pays(op.sweep, min(channels, filters), rounds)
+    fits = fits and (not rounds or channels % 2 == 0)
+    pays = fits and _winograd_pays(op.sweep, min(channels, filters))
     return Winograd if pays and op.tolerant else Direct
 
 
-def _winograd_pays(sweep: Sweep, channels: int, rounds: bool) -> bool:
+def _winograd_pays(sweep: Sweep, channels: int) -> bool:
     """The batch plays no part, so that a sample's result does not depend on it.
 
     Transforming the weights costs about as much as four tiles, and a tile as four direct pixels.
-    Winograd's algorithm needs float32, so where the direct kernel `rounds`, it must gain far more.
     """
-    is_large = (_PAIRED_PIXELS_PER_TILE if rounds else 4) * (count_tiles(sweep) + 4) < math.prod(output_sizes(sweep))
+    is_large = 4 * (count_tiles(sweep) + 4) < math.prod(output_sizes(sweep))
     return is_large and channels >= _MANY_CHANNELS
 
 
-def _packed_and_fused(kind: _Kind, op: Convolve, node: Node, processor: Processor, rounds: bool) -> Entry:
+def _packed_and_fused(
+    kind: _Kind, op: Convolve, node: Node, processor: Processor, rounds: bool
+) -> Entry:
     data, weight, *bias = node.inputs
     shape, dtype, _ = node.specs[0]
     sums, offsets = placeholders(2)
@@ -133,6 +138,7 @@ def _packed_and_fused(kind: _Kind, op: Convolve, node: Node, processor: Processo
         data, weight = cast(padded_to_even(data, -1), BFLOAT16), padded_to_even(weight, 1)
         packed = apply(PairWeights(), pack_in_blocks(weight, op, vectors * lanes))
     else:
+        data = cast(data, BFLOAT16) if rounds and kind is Winograd else data
         packed = pack_in_blocks(weight, op, vectors * lanes)
     return apply(convolve, data, packed, *bias)
 

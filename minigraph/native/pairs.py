@@ -9,7 +9,8 @@ import numpy as np
 
 from minigraph.base import BFLOAT16, FLOAT32, Array
 from minigraph.codegen.loader import Kernel
-from minigraph.families.copy import Region, assemble
+from minigraph.families.copy import Copy, Piece, Region, read_through
+from minigraph.graph.build import apply
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Output, Primitive
 from minigraph.graph.spec import TensorSpec, with_size
@@ -30,8 +31,12 @@ class PairWeights(Primitive):
         return [TensorSpec((*leading, channels // 2, filters, 2), BFLOAT16)]
 
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Output]) -> None:
-        *leading, _, filters = inputs[0].shape
-        outputs[0].store(inputs[0].reshape(*leading, -1, 2, filters).swapaxes(-1, -2))
+        outputs[0].store(pair(inputs[0]))
+
+
+def pair(weights: Array) -> Array:
+    *leading, _, filters = weights.shape
+    return weights.reshape(*leading, -1, 2, filters).swapaxes(-1, -2)
 
 
 def unpair(weights: Array) -> Array:
@@ -44,7 +49,9 @@ def padded_to_even(entry: Entry, axis: int) -> Entry:
     if size % 2 == 0:
         return entry
     whole = Region.whole(with_size(entry.shape, axis, size + 1))
-    return assemble(whole.shape, [(entry, whole.along(axis % len(whole.shape), slice(size)))])
+    source, region = read_through(entry, entry.shape)
+    piece = Piece(0, region, whole.along(axis % len(whole.shape), slice(size)))
+    return apply(Copy(whole.shape, (piece,)), source)
 
 
 def pair_launches(op: PairWeights, step: Step) -> Iterator[Launch]:

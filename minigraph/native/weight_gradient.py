@@ -21,16 +21,15 @@ from minigraph.native.arguments import DepthwiseWeightArgs, WeightArgs, Winograd
 from minigraph.native.constants import TILE_ROWS, WINOGRAD_OUTPUTS
 from minigraph.native.convolution import (
     contraction_kernel,
-    count_tiles,
     depthwise_batch,
     geometry,
     multiply_for,
-    reserve_planes,
     reserve_taps,
     taps_per_pointer,
 )
 from minigraph.native.launch import POINTER_BYTES, Launch, Scratch, even_runs, odd_pitch
 from minigraph.native.processor import Processor
+from minigraph.native.winograd import count_tiles, reserve_planes
 from minigraph.runtime.backend import Step
 
 # Enough chunks for the threads of most machines. The real number of threads must play no part.
@@ -68,7 +67,12 @@ class DirectParts(Parts):
 
     @classmethod
     def planned(
-        cls, op: ConvolveWeight, images: int, weight: TensorSpec, cpu: Processor, paired: bool = False
+        cls,
+        op: ConvolveWeight,
+        images: int,
+        weight: TensorSpec,
+        cpu: Processor,
+        paired: bool = False,
     ) -> Self:
         filters, channels = weight.shape[0] // op.groups, weight.shape[1]
         lanes, taps, item = cpu.lanes(weight.dtype), count_taps(op.sweep), weight.dtype.itemsize
@@ -82,7 +86,9 @@ class DirectParts(Parts):
         pixels = _part_size(
             images * math.prod(output_sizes(op.sweep)), _LEAST_PIXELS, _BATCH_PIXELS, chunks
         )
-        batch = even_runs(pixels, 2 * _BATCH_PIXELS, 2) if paired else even_runs(pixels, _BATCH_PIXELS)
+        batch = (
+            even_runs(pixels, 2 * _BATCH_PIXELS, 2) if paired else even_runs(pixels, _BATCH_PIXELS)
+        )
         sizes = {"channels": each_channels, "filters": each_filters, "batch": batch}
         return cls(op.sweep, op.groups, op.tolerant, pixels=pixels, vectors=vectors, **sizes)
 

@@ -39,7 +39,7 @@ INLINE void add_pair_products(Floats *sum, Floats a, Floats b) {
 /* These are written as instructions because the header of intrinsics is slow to compile. */
 INLINE Floats widen_halves(Halves halves) {
     Bits bits;
-    __asm__("vpmovzxwd %1, %0" : "=v"(bits) : "v"(halves));
+    __asm__("vpmovzxwd %1, %0" : "=v"(bits) : "vm"(halves));
     return (Floats)(bits << 16);
 }
 

@@ -3,9 +3,29 @@
  * Data and weights are taken as polynomials and evaluated at 0, +-A, +-B and infinity, along each
  * axis in turn. These points lose several times less to rounding than 0, +-1, +-2. The divisors of
  * the interpolation are all on the output's side, since the weights are transformed most often.
+ *
+ * With PAIRS defined, the factors are rounded to bfloat16 (see multiply.c). Tiles of 4x4 would
+ * magnify that error too much, so it is F(2x2, 3x3), with 16 products where a direct sum takes 36.
  */
 #include "tile.h"
 
+#ifdef PAIRS
+enum { OUTPUTS = PAIRED_WINOGRAD_OUTPUTS, SIDE = OUTPUTS + 2, POINTS = SIDE * SIDE };
+static_assert(OUTPUTS == 2, "the transforms below are those of F(2x2, 3x3)");
+
+INLINE void data_to_points(const Vector d[SIDE], Vector to[SIDE]) {
+    to[0] = d[0] - d[2], to[1] = d[1] + d[2], to[2] = d[2] - d[1], to[3] = d[1] - d[3];
+}
+
+INLINE void weights_to_points(const Vector g[3], Vector to[SIDE]) {
+    const Vector even = (g[0] + g[2]) * 0.5f;
+    to[0] = g[0], to[1] = even + 0.5f * g[1], to[2] = even - 0.5f * g[1], to[3] = g[2];
+}
+
+INLINE void points_to_outputs(const Vector m[SIDE], Vector to[OUTPUTS]) {
+    to[0] = m[0] + m[1] + m[2], to[1] = m[1] - m[2] - m[3];
+}
+#else
 enum { OUTPUTS = WINOGRAD_OUTPUTS, SIDE = OUTPUTS + 2, POINTS = SIDE * SIDE };
 static_assert(OUTPUTS == 4, "the transforms below are those of F(4x4, 3x3)");
 
@@ -58,6 +78,7 @@ INLINE void outputs_to_points(const Vector y[OUTPUTS], Vector to[SIDE]) {
     to[3] = even_b + K(OVER_B * B) * odd_b, to[4] = even_b - K(OVER_B * B) * odd_b;
     to[5] = y[3];
 }
+#endif
 
 /* Apply a transform from `m` values to `n` down the columns of a square, and then along its rows.
  * READ and WRITE are expressions of the row i and the column j; WRITE stores `value`. */
@@ -125,8 +146,16 @@ static void transform_data(const ConvolveArgs *args, Images data, Span tiles, Pl
         for (i64 next = 0; next < data.channels; next += LANES) {
             const i64 c = least(next, data.channels - LANES);
             ITEM *to = planes.start + t * planes.tile_pitch + c;
+#ifdef PAIRS
+            Vector firsts[SIDE][SIDE];
+            BOTH_WAYS(data_to_points, SIDE, SIDE, first_of(load(reads[i * SIDE + j] + c)),
+                      firsts[i][j] = value);
+            BOTH_WAYS(data_to_points, SIDE, SIDE, second_of(load(reads[i * SIDE + j] + c)),
+                      (store(to, pair_up(firsts[i][j], value)), to += planes.point_pitch));
+#else
             BOTH_WAYS(data_to_points, SIDE, SIDE, load(reads[i * SIDE + j] + c),
                       (store(to, value), to += planes.point_pitch));
+#endif
         }
     }
 }

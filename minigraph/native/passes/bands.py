@@ -52,7 +52,7 @@ def _is_pointwise(op: Direct) -> bool:
 
 
 class _Run:
-    """Steps on the same rows. Its `nodes` also have the views and small steps that depend on them."""
+    """Steps on the same rows. `nodes` also has the views and small steps that depend on them."""
 
     def __init__(self, first: Node) -> None:
         self.rows = _count_rows(first)
