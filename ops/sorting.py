@@ -1,4 +1,4 @@
-"""Sorting, which runs in NumPy on the host. Equal values keep their order, and NaN is largest."""
+"""Sorting and selection. Equal values keep their order, and NaN is largest."""
 
 from __future__ import annotations
 
@@ -11,10 +11,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from minigraph.base import FLOAT32, INT64, Array, DType
+from minigraph.base import FLOAT32, INT64, Array, DType, is_storage_only
+from minigraph.families.copy import inverse, permute
 from minigraph.families.host import NumPyOp
+from minigraph.families.map import cast
+from minigraph.families.select import Select, rank
 from minigraph.graph.attributes import require
-from minigraph.graph.build import apply, apply_all
+from minigraph.graph.build import apply, apply_all, reshape
 from minigraph.graph.node import Entry
 from minigraph.graph.op import Mode, Op, Shapes, Types
 from minigraph.graph.registry import register
@@ -22,6 +25,8 @@ from minigraph.graph.spec import normalise_axis, with_size
 from minigraph.ops.rules import as_indices, holds_indices
 
 _BRIEF_SORT_SIZE = 1 << 20  # NumPy sorts this many values in about a tenth of a second
+# A kernel inserts each new candidate into a sorted list, which is slow if that list is long.
+_MOST_SELECTED = 64
 
 
 def _interruptibly(function: Callable[[Array], Any], data: Array) -> Any:
@@ -90,18 +95,28 @@ class TopK(NumPyOp):
         *values, positions = apply_all(replace(self, dtype=INT64), inputs)
         return [*values, as_indices(positions, size, self.dtype, "give dtype='int64'")]
 
+    def lower(self, inputs: Sequence[Entry]) -> Sequence[Entry] | None:
+        (data,) = inputs
+        if not 0 < self.k <= _MOST_SELECTED or self.ret_typ == "mask" or not data.spec.size:
+            return None
+        if self.axis is None:
+            data = reshape(data, (data.spec.size,))
+        axes = list(range(len(data.shape)))
+        axes.append(axes.pop(self.axis or 0))
+        rows = permute(cast(data, FLOAT32) if is_storage_only(data.dtype) else data, axes)
+        values, positions = (
+            permute(each, inverse(axes))
+            for each in apply_all(Select(self.k, self.is_ascend), [rows])
+        )
+        both = [cast(values, data.dtype), cast(positions, self.dtype)]
+        return {"indices": both[1:], "value": both[:1], "both": both}[self.ret_typ]
+
     def _ranked(self, data: Array) -> tuple[Array, Array, int]:
         """The data, flattened if need be, the chosen positions, and their axis."""
         rows, axis = (data.reshape(-1), 0) if self.axis is None else (data, self.axis)
-        if self.is_ascend:
-            order = rows.argsort(axis, kind="stable")
-        else:
-            order = (
-                rows.shape[axis]
-                - 1
-                - np.flip(np.flip(rows, axis).argsort(axis, kind="stable"), axis)
-            )
-        return rows, order.take(np.arange(self.k), axis) if self.k > 0 else order, axis
+        count = self.k if self.k > 0 else rows.shape[axis]
+        order = rank(np.moveaxis(rows, axis, -1), count, self.is_ascend)
+        return rows, np.moveaxis(order, -1, axis), axis
 
     def _placed(self, values: Any, data: Array) -> Array:
         rows, order, axis = self._ranked(data)

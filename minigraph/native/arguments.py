@@ -86,6 +86,9 @@ SumsArgs = structure(
     map=Rows,
 )
 
+# select.c
+SelectArgs = structure("SelectArgs", rows=i64, size=i64, count=i64, rows_per_chunk=i64)
+
 # pairs.c
 PairArgs = structure("PairArgs", pairs=i64, width=i64, pairs_per_chunk=i64)
 

@@ -19,10 +19,12 @@ from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
 from minigraph.families.sample import Sampling
 from minigraph.families.scan import Scan
+from minigraph.families.select import Select
 from minigraph.families.window import Window
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Req
-from minigraph.native.arguments import Place, TableRow
+from minigraph.graph.spec import divide_up
+from minigraph.native.arguments import MapArgs, Place, TableRow
 from minigraph.native.bands import RowBands, Separable, row_band_launches, separable_band_launches
 from minigraph.native.compiler import Compiler
 from minigraph.native.constants import CHUNK_BITS
@@ -40,6 +42,7 @@ from minigraph.native.maps import (
     map_launches,
     reduce_launches,
     sample_launches,
+    select_launches,
 )
 from minigraph.native.pairs import PairWeights, pair_launches
 from minigraph.native.passes.bands import band_rows, join_separable
@@ -86,6 +89,7 @@ _LAUNCHES: _Launches = {
     Parts: weight_launches,
     PackedScan: scan_launches,
     TransformWeights: transform_launches,
+    Select: select_launches,
     PairWeights: pair_launches,
     RowBands: row_band_launches,
     Separable: separable_band_launches,
@@ -111,6 +115,7 @@ def _place(operand: Operand | None) -> Any:
 
 class NativeBackend(Backend):
     name = "native"
+    stretches_maps = True
 
     def __init__(self) -> None:
         self.compiler = Compiler()
@@ -136,7 +141,8 @@ class NativeBackend(Backend):
     def early_passes(self, options: BindOptions) -> Iterator[Pass]:
         if self.processor.has_bfloat16 and options.precision == "fast":
             yield round_early
-        yield functools.partial(keep_transforms, processor=self.processor)
+        if options._allows("folding"):
+            yield functools.partial(keep_transforms, processor=self.processor)
 
     def late_passes(self, options: BindOptions) -> Iterator[Pass]:
         if options._allows("sums"):
@@ -200,9 +206,17 @@ class _NativeCode(Code):
 
     def launcher(self, span: range) -> Runner:
         first = ctypes.addressof(self._table) + self._rows[span.start] * ctypes.sizeof(TableRow)
-        total = self._chunks[span.stop] - self._chunks[span.start]
+        return self._launching(first, self._chunks[span.stop] - self._chunks[span.start])
 
-        def launch(frame: Frame) -> None:
+    def stretched(self, size: int) -> Runner:
+        row = TableRow.from_buffer_copy(self._table)
+        args = MapArgs.from_buffer_copy(MapArgs.from_address(row.args))
+        args.size, row.args = size, ctypes.addressof(args)
+        row.chunks = row.chunks_per_portion = divide_up(size, args.chunk_size)
+        return self._launching(ctypes.addressof(row), row.chunks, (row, args))
+
+    def _launching(self, first: int, total: int, kept: object = None) -> Runner:
+        def launch(frame: Frame, kept: object = kept) -> None:
             done = 0
             while done < total:  # C returns now and then, so that Ctrl-C is seen
                 done = self._run(first, done, total, frame.addresses, frame.threads)

@@ -13,12 +13,13 @@ from minigraph.families.contraction import (
     Convolve,
     ConvolveData,
     ConvolveWeight,
+    add_bias,
 )
-from minigraph.families.copy import PackWeights, Piece, Region, read_through
+from minigraph.families.copy import PackWeights, Piece, Region, permute, read_through
 from minigraph.families.map import Map, cast
 from minigraph.families.reduce import sum_to
 from minigraph.families.sweep import Sweep, count_taps, output_sizes
-from minigraph.graph.build import apply
+from minigraph.graph.build import apply, reshape
 from minigraph.graph.formula import compile_expression, placeholders
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.spec import TensorSpec, divide_up
@@ -40,12 +41,17 @@ _MANY_CHANNELS = 32
 # Rows of a few filters are padded to a whole vector, which the fastest loop needs. With more rows
 # than this, the padding would take over half a megabyte, and memory matters more.
 _MOST_PADDED_ROWS = 8192
+# Packing is a copy. Weights this much larger than a layer's data and result are not worth one.
+_WEIGHTS_TO_DATA = 2
 
 
 def lower_contraction(
     node: Node, processor: Processor, options: BindOptions
 ) -> Sequence[Entry] | None:
     op = node.op
+    is_dense = isinstance(op, Convolve | ConvolveData) and not op.sweep and op.groups == 1
+    if is_dense and not options._allows("folding") and _is_mostly_weights(node, processor):
+        return [_without_packing(node)]
     if isinstance(op, ConvolveData):
         if options._allows("phases") and _suits_one_convolution(op, node.inputs[1].spec, processor):
             return op.as_one_convolution(node.inputs)
@@ -71,6 +77,27 @@ def lower_contraction(
         parts = _PARTS[kind].planned(op, images, weight, processor)
         data = cast(data, BFLOAT16) if rounds and kind is Depthwise else data
     return [sum_to(apply(parts, data, head), weight.shape, weight.dtype)]
+
+
+def _is_mostly_weights(node: Node, processor: Processor) -> bool:
+    data, weight = (entry.spec for entry in node.inputs[:2])
+    others = data.nbytes + node.specs[0].nbytes
+    return weight.nbytes >= max(_WEIGHTS_TO_DATA * others, processor.second_cache)
+
+
+def _without_packing(node: Node) -> Entry:
+    """A dense layer that reads its weights where they lie. Its small data is rearranged instead."""
+    op, (data, weight, *bias) = node.op, node.inputs
+    assert isinstance(op, Contraction)
+    source, region = read_through(weight, weight.shape)
+    is_transposed = region == Region.whole(weight.shape[::-1]).permuted((1, 0))
+    if is_transposed := is_transposed and source.spec.size == weight.spec.size:
+        weight = reshape(source, weight.shape[::-1])
+    if isinstance(op, Convolve) == is_transposed:
+        sums = apply(ConvolveWeight((), strict=op.strict), weight, permute(data, (1, 0)))
+    else:
+        sums = permute(apply(Convolve((), strict=op.strict), weight, data), (1, 0))
+    return add_bias(sums, bias)
 
 
 def _suits_one_convolution(op: ConvolveData, weight: TensorSpec, processor: Processor) -> bool:

@@ -1,4 +1,4 @@
-"""Launches for the map, strided-copy, reduce, gather and sample families."""
+"""Launches for the map, strided-copy, reduce, gather, sample and select families."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from minigraph.families.gather import Gather, Scatter
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
 from minigraph.families.sample import Sampling, Unsample
+from minigraph.families.select import Select
 from minigraph.graph.op import Req
 from minigraph.graph.spec import divide_up
 from minigraph.native.arguments import (
@@ -24,6 +25,7 @@ from minigraph.native.arguments import (
     MapArgs,
     MapOperand,
     ReduceArgs,
+    SelectArgs,
 )
 from minigraph.native.constants import TILE_COLUMNS, TYPE_CODES, Access
 from minigraph.native.formulas import formula_kernel
@@ -172,3 +174,13 @@ def sample_launches(op: Sampling, step: Step) -> Iterator[Launch]:
     args.tiles_per_chunk, chunks = tiles_in_chunks(args.tiles, work)
     kernel = Kernel.from_file("sample.c", "sample", **macros).taking(SampleArgs)
     yield Launch(kernel, args, operands, chunks)
+
+
+def select_launches(op: Select, step: Step) -> Iterator[Launch]:
+    spec = step.inputs[0].spec
+    rows, size = math.prod(spec.shape[:-1]), spec.shape[-1]
+    each, chunks = tiles_in_chunks(rows, size)
+    macros = {"ITEM": c_type(spec.dtype), "ASCENDING": int(op.ascending)}
+    kernel = Kernel.from_file("select.c", "select_rows", **macros).taking(SelectArgs)
+    args = SelectArgs(rows=rows, size=size, count=op.count, rows_per_chunk=each)
+    yield Launch(kernel, args, [*step.inputs, *step.outputs], chunks)

@@ -33,7 +33,7 @@ from minigraph.runtime.options import BindOptions
 from minigraph.runtime.pipeline import Backward
 from minigraph.runtime.program import ARENA_SLOT, Program
 from minigraph.runtime.tensor import Tensor
-from minigraph.runtime.trace import Kind, traced_runners
+from minigraph.runtime.trace import Kind, traced, traced_runners
 
 Item = TypeVar("Item")
 Numbers = tuple[int, ...]
@@ -87,6 +87,14 @@ class Compiled:
         given = [each for each in program.homes("input") if each[0].number not in constants]
         exposed = [*given, *program.homes("output")]
         self.exposed = [home for home, slot in exposed if slot in read]
+
+    def stretched(self, size: int) -> Compiled:
+        """The same for another number of elements: see `Code.stretched`."""
+        run, other = self.program.code.stretched(size), object.__new__(Compiled)
+        vars(other).update(vars(self))
+        forward = traced("imperative", self.program, lambda _: run, range(1))
+        other.runners = self.runners._replace(forward=forward)
+        return other
 
     def new_frame(self) -> Frame:
         return Frame(self._size, self.program.backend.count_threads())
@@ -265,7 +273,7 @@ class OperatorPlan(Plan):
         graph = self._expanded
         if not any(isinstance(x.op, Contraction) and x.op.sweep for x in graph.nodes):
             return None
-        recipe = self.recipe._replace(graph=mark_tolerant(graph, everywhere=True))
+        recipe = self.recipe._replace(graph=mark_tolerant(graph, roots=()))
         other = OperatorPlan(recipe).compiled
         return other if self.is_pure and other.kept == self.compiled.kept else None
 

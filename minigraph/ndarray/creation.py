@@ -46,6 +46,9 @@ def full(
 ) -> NDArray:
     """An array filled with `val`. If `out` is given, it keeps its own device and type."""
     result = empty(shape, ctx, dtype) if out is None else out
+    if out is None and type(val) is int and val in (0, 1):  # every type holds these exactly
+        result._tensor.write(val)
+        return result
     require(result.shape == as_shape(shape), f"out has shape {result.shape}, not {shape}")
     result[:] = val
     return result

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigraph.base import MXNetError
-from minigraph.families.elementwise import Cast
+from minigraph.families.elementwise import Cast, Elementwise
 from minigraph.families.map import Map
 from minigraph.frontend.functions import configure
 from minigraph.graph.annotate import annotate
@@ -19,7 +19,7 @@ from minigraph.graph.infer import infer_shapes, infer_types
 from minigraph.graph.node import Entry, Node
 from minigraph.graph.op import Op, Variable
 from minigraph.graph.spec import TensorSpec
-from minigraph.ndarray.compiled import OperatorPlan, Plan, Recipe, Wanted, compile_once
+from minigraph.ndarray.compiled import Compiled, OperatorPlan, Plan, Recipe, Wanted, compile_once
 from minigraph.ndarray.zero_size import graph_for
 from minigraph.passes.specialise import expand
 from minigraph.runtime.backend import Backend, allocate, backend_for
@@ -28,6 +28,9 @@ from minigraph.runtime.options import BindOptions, Precision, default_precision
 from minigraph.runtime.tensor import SparseTensor, Tensor
 
 _MOST_KEPT = 2048  # in each of the caches below
+# Elementwise operators on fewer elements share the plan for this shape. On more, planning takes
+# little beside the kernel.
+_MODEL_SHAPE = (1 << 20,)
 
 
 def one_call_options(precision: Precision) -> BindOptions:
@@ -35,22 +38,12 @@ def one_call_options(precision: Precision) -> BindOptions:
     return BindOptions(disable=("folding", "slices", "concat"), precision=precision)
 
 
-class _Prepared:
+class _Prepared(NamedTuple):
     """An operator's program for some specs."""
 
-    def __init__(
-        self,
-        op: Op,
-        specs: Sequence[TensorSpec],
-        training: bool,
-        backend: Backend,
-        precision: Precision,
-    ) -> None:
-        graph = expand(_graph_of(op, specs), training)
-        self.results = [entry.spec for entry in graph.outputs]
-        self.compiled = compile_once(graph, len(specs), backend, one_call_options(precision), None)
-        steps = self.compiled.program.steps
-        self.is_one_map = len(steps) == 1 and isinstance(steps[0].node.op, Map)
+    results: Sequence[TensorSpec]
+    compiled: Compiled
+    is_one_map: bool
 
     def can_write(self, target: Tensor, spec: TensorSpec, inputs: Sequence[Tensor]) -> bool:
         """Whether a result may go straight into `target`, which may be one of the inputs."""
@@ -62,9 +55,46 @@ class _Prepared:
 
 
 @functools.lru_cache(maxsize=_MOST_KEPT)
-def _prepare(spelling: str, *arguments: Any) -> _Prepared:
+def _prepare(
+    spelling: str,
+    op: Op,
+    specs: Sequence[TensorSpec],
+    training: bool,
+    backend: Backend,
+    precision: Precision,
+) -> _Prepared:
     """`spelling` tells apart parameters that compare equal, as 0.0 and -0.0 do."""
-    return _Prepared(*arguments)
+    if backend.stretches_maps and _is_stretchable(op, specs):
+        shape, size = specs[0].shape, specs[0].size
+        flat = tuple([TensorSpec(_MODEL_SHAPE, spec.dtype) for spec in specs])
+        model = _prepare(spelling, op, flat, training, backend, precision)
+        if model.is_one_map:
+            compiled = model.compiled.stretched(size)
+            return _Prepared([TensorSpec(shape, model.results[0].dtype)], compiled, True)
+    graph = expand(_graph_of(op, specs), training)
+    compiled = compile_once(graph, len(specs), backend, one_call_options(precision), None)
+    steps = compiled.program.steps
+    is_one_map = len(steps) == 1 and isinstance(steps[0].node.op, Map)
+    return _Prepared([entry.spec for entry in graph.outputs], compiled, is_one_map)
+
+
+def _is_stretchable(op: Op, specs: Sequence[TensorSpec]) -> bool:
+    """Whether one plan serves every shape, so that a new shape need not wait for the passes."""
+    shape = specs[0].shape if specs else ()
+    return (
+        _ignores_shapes(type(op))
+        and bool(shape)
+        and 0 < specs[0].size < _MODEL_SHAPE[0]
+        and all(spec.shape == shape and spec.stype == "default" for spec in specs)
+    )
+
+
+@functools.cache
+def _ignores_shapes(kind: type[Op]) -> bool:
+    rules = "infer_shape", "result_specs", "operands", "expand", "lower"
+    return issubclass(kind, Elementwise) and all(
+        getattr(kind, rule) is getattr(Elementwise, rule) for rule in rules
+    )
 
 
 @functools.lru_cache(maxsize=_MOST_KEPT)

@@ -16,10 +16,11 @@ from minigraph.graph.graph import Graph
 from minigraph.graph.node import Entry, Node
 
 
-def mark_tolerant(graph: Graph) -> Graph:
+def mark_tolerant(graph: Graph, roots: Iterable[Entry] | None = None) -> Graph:
+    """`roots` are the results that cannot bear the error. By default that is all of them."""
     if not any(isinstance(node.op, Contraction) and node.op.sweep for node in graph.nodes):
         return graph
-    exact = find_exact(graph, graph.roots)
+    exact = find_exact(graph, graph.roots if roots is None else roots)
     changes = {
         node: (
             Node(replace(op, tolerant=True), node.inputs, node.origins, node.specs),

@@ -80,6 +80,10 @@ class Code:
         """Run consecutive steps that all have kernels."""
         raise NotImplementedError
 
+    def stretched(self, size: int) -> Runner:
+        """For one map whose operands have one shape or no axes: the same on `size` elements."""
+        raise NotImplementedError
+
     def runner(self, span: range) -> Runner:
         """Run any consecutive steps; those without a kernel run in NumPy."""
         parts: list[Runner] = []
@@ -101,6 +105,7 @@ class Backend:
     name = "numpy"
     ctx = cpu()
     slice_bytes = 8 << 20  # the largest value of a slice of a batch; 0 for no slices
+    stretches_maps = False  # whether its code has `stretched`
 
     def allocate(self, ctx: Context, size: int) -> Storage:
         return Storage.on_host(ctx, size)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -59,6 +60,8 @@ def _passes(
     yield lower
     if not backward and backend.slice_bytes and options._allows("slices"):
         yield partial(slice_batch, slice_bytes=backend.slice_bytes)
+    if backward:  # the weights change at every step, so nothing that is made from them is kept
+        options = replace(options, disable=(*options.disable, "folding"))
     yield partial(choose_kernels, backend=backend, options=options)
     yield merge_duplicates
     yield from backend.early_passes(options)

@@ -21,11 +21,11 @@ def traced_runners(
 ) -> Runners:
     """`Program.new_runners`, with runners that report to the listener if there is one."""
     return program.new_runners(
-        functools.partial(_traced, kind, program, straight or program.code.runner)
+        functools.partial(traced, kind, program, straight or program.code.runner)
     )
 
 
-def _traced(
+def traced(
     kind: Kind, program: Program, straight: Callable[[range], Runner], span: range
 ) -> Runner:
     run_all = straight(span)

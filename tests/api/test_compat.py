@@ -38,10 +38,7 @@ def test_a_script_runs_without_an_edit(tmp_path):
     )
     assert python("-m", "minigraph", tmp_path / "script.py", "--flag").stdout.splitlines() == [
         "[0. 2.] ['--flag'] __main__",
-        *(
-            f"minigraph does not offer mx.{name}"
-            for name in ("np.ones", "npx.set_np")
-        ),
+        *(f"minigraph does not offer mx.{name}" for name in ("np.ones", "npx.set_np")),
     ]
 
 

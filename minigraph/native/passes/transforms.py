@@ -14,7 +14,7 @@ from minigraph.native.winograd import TransformWeights, Winograd
 
 
 def keep_transforms(graph: Graph, processor: Processor) -> Graph:
-    if graph.gradients or not any(isinstance(node.op, Winograd) for node in graph.nodes):
+    if not any(isinstance(node.op, Winograd) for node in graph.nodes):
         return graph
 
     def keep(node: Node) -> Sequence[Entry] | None:
