@@ -21,6 +21,7 @@ from minigraph.graph.op import Op, Variable
 from minigraph.graph.spec import TensorSpec
 from minigraph.ndarray.compiled import Compiled, OperatorPlan, Plan, Recipe, Wanted, compile_once
 from minigraph.ndarray.zero_size import graph_for
+from minigraph.ops.binary import WithScalar
 from minigraph.passes.specialise import expand
 from minigraph.runtime.backend import Backend, allocate, backend_for
 from minigraph.runtime.context import Context
@@ -92,9 +93,8 @@ def _is_stretchable(op: Op, specs: Sequence[TensorSpec]) -> bool:
 @functools.cache
 def _ignores_shapes(kind: type[Op]) -> bool:
     rules = "infer_shape", "result_specs", "operands", "expand", "lower"
-    return issubclass(kind, Elementwise) and all(
-        getattr(kind, rule) is getattr(Elementwise, rule) for rule in rules
-    )
+    plain = WithScalar if issubclass(kind, WithScalar) else Elementwise
+    return issubclass(kind, plain) and all(getattr(kind, x) is getattr(plain, x) for x in rules)
 
 
 @functools.lru_cache(maxsize=_MOST_KEPT)

@@ -68,6 +68,7 @@ def test_kernels_compile_without_warnings_here_and_for_arm(compiler, path, tmp_p
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
     macros = ["-DITEM=f32", "-DWINNER=u8", "-DKIND=POOL_MAX", "-DSTRIDE=2", "-DREDUCE_SUM"]
+    macros += ["-DASCENDING=1", "-DEMULATE_BFLOAT16"]
     for direction in ([], ["-DBACKWARD"])[: 1 + path.name.startswith("window")]:
         command = [
             compiler,
