@@ -16,6 +16,11 @@ def exp_rest(r: Any) -> Any:
     return (mp.expm1(r) - r) / r**2
 
 
+def tanh_rest(z: Any) -> Any:
+    h = mp.sqrt(z + TINY)
+    return (mp.tanh(h) - h) / h**3
+
+
 def log_rest(z: Any) -> Any:
     s = mp.sqrt(z + TINY)
     return (2 * mp.atanh(s) - 2 * s) / s**3
@@ -48,6 +53,7 @@ def erf_far_double(t: Any) -> Any:
 FITS: dict[str, tuple[Callable[[Any], Any], list[Any], int, int]] = {
     "EXP": (exp_rest, [-HALF_LN2, HALF_LN2], 5, 11),
     "EXP2": (lambda r: (2 ** (r + TINY) - 1) / (r + TINY), [-0.5, 0.5], 6, 0),
+    "TANH": (tanh_rest, [0, (HALF_LN2 / 2) ** 2], 3, 7),
     "LOG": (log_rest, [0, 0.0295], 3, 7),
     "LOG1P": (log1p_rest, [0, 1], 9, 21),
     "NORMAL_LOG_TAIL": (normal_log_tail, [0, 6], 10, 0),

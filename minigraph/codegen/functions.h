@@ -77,12 +77,27 @@ INLINE real NAME(expm1)(real x) {
     return LIBM(fabs)(x) < BY_TYPE(0x1p-25f, 0x1p-54) ? x : result;
 }
 
+/* With |x| = n * log(2) / 2 + h, this is the rule for the tanh of a sum. The first part's tanh is
+ * (2^n - 1) / (2^n + 1). */
 INLINE real NAME(tanh)(real x) {
-    real rounded, size = LIBM(fabs)(x);
-    real rest = NAME(reduce_exponent)(2 * (20 < size ? 20 : size), &rounded);
-    real power = NAME(power_of_two)(NAME(bits)(rounded), 0);
-    real grown = FMA(rest, power, power - 1);
-    return LIBM(copysign)(grown / (grown + 2), x);
+    const real terms[] = {NAME(TANH)}, biased = ROUNDER + EXPONENT_BIAS;
+    real size = 20 < LIBM(fabs)(x) ? 20 : LIBM(fabs)(x);
+    real rounded = FMA(size, 2 * 1.4426950408889634, biased);
+    real h = FMA(rounded - biased, -0.6931471805599453 / 2, size), square = h * h;
+    real rest = FMA(square * h, POLYNOMIAL(real, terms, square), h);
+    real power = NAME(from_bits)(NAME(bits)(rounded) << FRACTION_BITS);
+    real result = FMA(power + 1, rest, power - 1) / FMA(power - 1, rest, power + 1);
+    return NAME(from_bits)(NAME(bits)(result) | (NAME(bits)(x) & NAME(bits)((real)-0.0)));
+}
+
+/* 1 / (1 + exp(-x)), with both halved. At the lower limit the power is infinite, which gives 0. */
+INLINE real NAME(sigmoid)(real x) {
+    const real terms[] = {NAME(EXP), 1, 1}, biased = ROUNDER + (EXPONENT_BIAS - 1);
+    x = NAME(clamp)(x, BY_TYPE(-89.5f, -710.5), 50);
+    real rounded = FMA(x, -1.4426950408889634, biased), n = rounded - biased;
+    real r = FMA(n, -LN2_LOW, FMA(n, -LN2_HIGH, -x));
+    real half = NAME(from_bits)(NAME(bits)(rounded) << FRACTION_BITS);
+    return (real)0.5 / FMA(POLYNOMIAL(real, terms, r), half, 0.5);
 }
 
 /* log(x) + extra - shift * log(2), for a positive normal x and a tiny `extra`. */

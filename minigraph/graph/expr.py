@@ -163,7 +163,7 @@ def sign(x: Expr) -> Expr:
 
 
 def sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + exp(-x))
+    return call("sigmoid", x)
 
 
 def normal_pdf(x: Expr) -> Expr:

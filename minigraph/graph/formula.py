@@ -98,6 +98,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "tgamma": _from_math(_gamma),
     "lgamma": _from_math(_log_gamma),
     "decay": lambda x: np.exp(-x),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "softplus": lambda x: np.logaddexp(x, 0),
     "normal_cdf": _from_math(lambda x: math.erfc(-x * math.sqrt(0.5)) / 2),
     "uniform": _uniform,

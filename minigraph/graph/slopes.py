@@ -46,6 +46,7 @@ _PARTIALS: dict[str, Callable[..., tuple[Operand, ...]]] = {
     "tgamma": lambda y, x: (y * _digamma(x),),
     "lgamma": lambda y, x: (_digamma(x),),
     "normal_cdf": lambda y, x: (expr.normal_pdf(x),),
+    "sigmoid": lambda y, x: (y * expr.sigmoid(-x),),
     "softplus": lambda y, x: (expr.sigmoid(x),),
     "sin": lambda y, x: (expr.cos(x),),
     "cos": lambda y, x: (-expr.sin(x),),

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("backend")
 REFERENCES = {
     **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "cbrt")},
     "erf": np.vectorize(math.erf),
+    "sigmoid": lambda values: np.exp(-np.logaddexp(-values.astype(np.longdouble), 0)),
     "softplus": lambda values: np.logaddexp(values, 0),
 }
 for name in REFERENCES:

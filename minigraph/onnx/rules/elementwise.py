@@ -53,7 +53,7 @@ def _fmod(a: Tensor, b: Tensor) -> Tensor:
 _SAME = "abs exp log tanh sqrt erf pow sin cos tan asin acos atan sinh cosh asinh acosh atanh"
 # The meaning of each instruction of a formula.
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
-    **{name: functools.partial(node, name.title()) for name in f"{_SAME} softplus".split()},
+    **{name: functools.partial(node, name.title()) for name in f"{_SAME} sigmoid softplus".split()},
     **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul},
     **{"negative": operator.neg, "less": operator.lt, "less_equal": operator.le},
     **{"and": operator.and_, "or": operator.or_, "not": operator.invert, "where": where},
