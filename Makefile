@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test test-slow lint bench bench-memory bench-images gpu test-cuda
+.PHONY: demo test test-slow lint bench bench-memory bench-images bench-gluon gpu test-cuda
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -24,13 +24,17 @@ lint: $(READY)
 # MXNet needs an old NumPy, and so Python 3.11 and an environment of its own.
 bench: $(READY) .peers/mxnet .peers/others
 	$(BIN)/python benchmarks/run.py --mxnet .peers/mxnet/bin/python \
-		--torch .peers/others/bin/python --onnxruntime .peers/others/bin/python $(ARGS)
+		--torch .peers/others/bin/python --onnxruntime .peers/others/bin/python \
+		--openvino .peers/others/bin/python $(ARGS)
 
 bench-memory: $(READY) .peers/mxnet
 	$(BIN)/python benchmarks/memory.py --mxnet .peers/mxnet/bin/python $(ARGS)
 
 bench-images: $(READY) .peers/mxnet
 	$(BIN)/python benchmarks/images.py --mxnet .peers/mxnet/bin/python $(ARGS)
+
+bench-gluon: $(READY) .peers/mxnet
+	$(BIN)/python benchmarks/gluon.py --mxnet .peers/mxnet/bin/python $(ARGS)
 
 ON_GPU := env MX_CTX=gpu $(BIN)/python -m pytest -q -n 2
 GPU_TESTS := $(ON_GPU) tests/gpu tests/reports
@@ -68,6 +72,8 @@ $(READY): .venv/installed
 	python3.11 -m venv $@ || $(PYTHON) -m venv $@
 	-$@/bin/pip install --quiet --only-binary numpy mxnet==1.9.1 numpy==1.23.5
 
+# OpenVINO's dependencies would bring its telemetry.
 .peers/others:
 	$(PYTHON) -m venv $@
-	-$@/bin/pip install --quiet numpy onnx onnxruntime torch
+	-$@/bin/pip install --quiet numpy onnx onnxruntime torch packaging
+	-$@/bin/pip install --quiet --no-deps openvino

@@ -25,6 +25,8 @@ WINDOWS: dict[str, dict[str, Any]] = {
 }
 LARGE_NETWORKS = ("resnet-18", "resnet-50", "mobilenet", "inception-bn")
 LSTM_UNITS = 650
+HEADS = 8  # of the Transformer's layer
+CALLS = 100  # the smallest work is repeated, so that MXNet need not wait for each call
 # Longer noise repeats, as a GPU's tensors would take seconds to draw. A prime keeps rows apart.
 NOISE_PERIOD = 8_388_617
 
@@ -47,7 +49,9 @@ class Case(NamedTuple):
     checkpoint: str = ""  # the file of trained values, if they are not to be random
     group: str = ""  # the report gives a mean for each group
     dtype: str = "float32"
-    precision: str = ""  # of a network on a GPU: "strict" is float32, and "fast" allows TF32
+    precision: str = ""  # of a network: "strict" is float32, and "fast" allows TF32 or bfloat16
+    classes: int = 0  # if it is not 0, the input that `indices` names holds whole numbers below it
+    indices: str = ""
 
     def layers(self) -> Iterator[Layer]:
         nodes = json.loads(self.symbol)["nodes"]
@@ -59,15 +63,17 @@ class Case(NamedTuple):
 
     def values(self) -> dict[str, Array]:
         """The same numbers in every process."""
-        return {
-            name: _value(name, shape).astype(self.dtype, copy=False)
-            for name, shape in self.shapes.items()
-        }
+        values = {name: _value(name, shape) for name, shape in self.shapes.items()}
+        if self.indices:
+            values[self.indices] = np.random.RandomState(0).randint(
+                0, self.classes, self.shapes[self.indices]
+            )
+        return {name: value.astype(self.dtype, copy=False) for name, value in values.items()}
 
     def compared(self) -> list[str]:
         """Of a network's gradients only the last weight's: the early ones cross too many kinks."""
         if self.precision == "fast":
-            return []  # TF32 alone moves even that one by a few percent
+            return []  # rounding the factors moves even that one by a few percent
         kinds = "weight", "parameters"
         return [name for name in self.gradients if name == "data" or name.endswith(kinds)][-1:]
 
@@ -105,12 +111,12 @@ def _value(name: str, shape: list[int]) -> Array:
     return noise if name == "data" else noise / np.float32(np.prod(shape[1:] or [100]) ** 0.5)
 
 
-def network_cases(folder: Path | None = None) -> Iterator[Case]:
+def network_cases(folder: Path | None = None, precision: str = "") -> Iterator[Case]:
     """Inference at batch 1 and 8, and forward plus backward."""
     rows = [(name, batch, False) for name in LARGE_NETWORKS for batch in (1, 8)]
     rows += [(name, 8, True) for name in LARGE_NETWORKS[:3]] + [("lenet", 64, True)]
     for name, batch, trains in rows:
-        yield network_case(name, batch, trains, folder)
+        yield network_case(name, batch, trains, folder)._replace(precision=precision)
 
 
 def gpu_network_cases(folder: Path | None = None) -> Iterator[Case]:
@@ -154,6 +160,42 @@ def sequence_cases() -> Iterator[Case]:
         for suffix, learned in ("forward", []), ("both", ["data", "lstm_parameters"]):
             name, count = f"lstm {steps} steps, {suffix}", flops * (3 if learned else 1)
             yield Case(name, symbol.tojson(), shapes, [*output], learned, True, count)
+
+
+def other_cases() -> Iterator[Case]:
+    """Eager calls, and networks without convolutions. The symbol names a function of each peer."""
+
+    def case(name: str, work: str, **shapes: list[int]) -> Case:
+        return Case(name, work, shapes, shapes["data"], [], group="other")
+
+    def dense(name: str, filters: int, channels: int) -> dict[str, list[int]]:
+        return {f"{name}_weight": [filters, channels], f"{name}_bias": [filters]}
+
+    yield case(f"a + a, 8x8, {CALLS} times", "add", data=[8, 8])
+    yield case(f"ones and relu of {CALLS} new shapes", "new shapes", data=[1])
+    yield case("softmax, 4096x1000", "softmax", data=[4096, 1000])
+    yield case("topk, 4096x1000, k = 5", "topk", data=[4096, 1000])
+    wide = {"data": [4, 8192], "weight": [4096, 8192], "bias": [4096]}
+    yield case("eager FullyConnected, 4x8192 by 4096x8192", "dense", **wide)
+    layers = dense("first", 1024, 784) | dense("second", 1024, 1024) | dense("last", 10, 1024)
+    mlp = case("MLP, a step of SGD", "mlp", data=[128, 784], label=[128], **layers)
+    yield mlp._replace(indices="label", classes=10)
+    layers = dense("qkv", 1536, 512) | dense("out", 512, 512)
+    layers |= dense("up", 2048, 512) | dense("down", 512, 2048)
+    layers |= {
+        f"{name}_{part}": [512] for name in ("first", "second") for part in ("gamma", "beta")
+    }
+    encoder = case("Transformer layer, forward", "encoder", data=[128, 8, 512], **layers)
+    yield encoder
+    yield encoder._replace(name="Transformer layer, both", gradients=[*encoder.shapes])
+    table = {"data": [4096], "label": [4096, 128], "table_weight": [500_000, 128]}
+    embedding = case("Embedding, a step of Adam", "embedding", **table)
+    yield embedding._replace(indices="data", classes=500_000)
+
+
+def new_shape(number: int) -> tuple[int, int]:
+    """Small shapes, which repeat only after any cache has forgotten them."""
+    return number % 97 + 1, number // 97 % 89 + 1
 
 
 def model_cases(folder: Path) -> Iterator[Case]:

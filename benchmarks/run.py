@@ -30,13 +30,14 @@ from cases import (
     model_cases,
     network_cases,
     operator_cases,
+    other_cases,
     sequence_cases,
 )
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
-PEERS = ("mxnet", "torch", "onnxruntime")
+PEERS = ("mxnet", "torch", "onnxruntime", "openvino")
 # Peers that allocate at every call should not pay for page faults, and all get huge pages.
 MALLOC = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=8589934592:glibc.malloc.hugetlb=1"
 # On a GPU, networks aim at a multiple of PyTorch's speed, and operators at a share of a copy's.
@@ -113,7 +114,8 @@ def agree(case: Case, ours: Array, theirs: Array, gpu: bool) -> bool:
     if gpu and not case.is_network:
         absolute = 1e-2 if case.dtype == "float16" else 1e-5
         return np.allclose(ours.astype("f4"), theirs.astype("f4"), rtol=1e-2, atol=absolute)
-    # In training, PyTorch's BatchNorm drifts more than 1e-4 from float64. TF32 keeps ten bits.
+    # In training, PyTorch's BatchNorm drifts more than 1e-4 from float64. TF32 keeps ten bits,
+    # and bfloat16 seven.
     tolerance = 3e-2 if case.precision == "fast" else 1e-3 if case.is_network else 1e-4
     return bool(abs(ours - theirs).max() <= tolerance * abs(theirs).max())
 
@@ -128,10 +130,10 @@ def report(
     cases: list[Case], contenders: list[Contender], rounds: int, seconds: float, gpu: bool
 ) -> None:
     names = [each.name for each in contenders if each.name != "peak"]
-    rates = ["GB/s", "of a copy's"]
-    if cases[0].is_network:
-        rates = ["GFLOP/s"] if gpu else ["GFLOP/s", "of the peak"]
-    print(f"| case (ms) | {' | '.join(names)} | fastest peer / minigraph | {' | '.join(rates)} |")
+    bound = {each.name for each in contenders}
+    rates = ["GFLOP/s"] if cases[0].is_network else ["GB/s"] * ("copy" in bound)
+    rates += ["of a copy's"] * ("copy" in bound) + ["of the peak"] * ("peak" in bound)
+    print(f"| {' | '.join(['case (ms)', *names, 'fastest peer / minigraph', *rates])} |")
     print("|---" + "|--:" * (len(names) + 1 + len(rates)) + "|")
     rows = []
     for case in cases:
@@ -140,7 +142,7 @@ def report(
         cells = [f"{times[name] * 1e3:.3f}" if name in times else "" for name in names]
         ratio = speedup(times)
         speed = (case.flops if case.is_network else case.bytes_moved()) / times["minigraph"]
-        cells += [f"{ratio:.2f}" if ratio else "", f"{speed / 1e9:.0f}"]
+        cells += [f"{ratio:.2f}" if ratio else "", *[f"{speed / 1e9:.0f}"] * bool(rates)]
         if "copy" in times:
             cells.append(f"{times['copy'] / times['minigraph']:.0%}")
         elif "peak" in times:
@@ -153,9 +155,12 @@ def summarize(rows: list[tuple[Case, dict[str, float]]], gpu: bool) -> Iterator[
     """The geometric mean of all the rows, and then of each group in each precision."""
     if ratios := [ratio for _, times in rows if (ratio := speedup(times))]:
         yield f"Geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}"
+    for peer in PEERS if rows[0][0].group == "other" else ():
+        if ratios := [times[peer] / times["minigraph"] for _, times in rows if peer in times]:
+            yield f"- {statistics.geometric_mean(ratios):.2f} times {peer}, lowest {min(ratios):.2f}"
     groups: dict[tuple[str, str], list[dict[str, float]]] = {}
     for case, times in rows:
-        if case.group:
+        if case.group not in ("", "other"):
             groups.setdefault((case.group, case.precision), []).append(times)
     for (group, precision), members in groups.items():
         figures = [times["copy"] / times["minigraph"] for times in members if "copy" in times]
@@ -184,19 +189,24 @@ def graphics_card() -> str:
 
 
 def choose_suites(options: argparse.Namespace) -> Iterator[Suite]:
-    by_default = not (options.operators or options.networks or options.sequences or options.models)
+    tables = "operators", "networks", "fast", "sequences", "other", "models"
+    by_default = not any(vars(options)[name] for name in tables)
     gpu = options.ctx == "gpu"
     if options.operators or by_default:
         if gpu:
             yield Suite(gpu_operator_cases(), ["torch", "copy"])
         else:
-            yield Suite(operator_cases(), [*PEERS, "copy"])
+            yield Suite(operator_cases(), ["mxnet", "torch", "onnxruntime", "copy"])
     if options.networks or by_default:
         folder = options.networks if isinstance(options.networks, Path) else None
         if gpu:
             yield Suite(gpu_network_cases(folder), ["torch"])
         else:
             yield Suite(network_cases(folder), [*PEERS, "peak"])
+    if options.fast and not gpu:
+        yield Suite(network_cases(precision="fast"), ["openvino", "torch"])
+    if options.other and not gpu:
+        yield Suite(other_cases(), ["mxnet", "torch"])
     if options.sequences:
         yield Suite(sequence_cases(), ["torch"] if gpu else ["mxnet", "torch", "peak"])
     if options.models:
@@ -238,6 +248,8 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
         metavar="FOLDER",
         help="time the networks of networks.py, or those in the folder as NAME-symbol.json",
     )
+    tables.add_argument("--fast", action="store_true", help="time the networks in bfloat16")
+    tables.add_argument("--other", action="store_true", help="time eager calls and other networks")
     tables.add_argument("--sequences", action="store_true", help="time a two-layer LSTM")
     tables.add_argument("--models", type=Path, metavar="FOLDER", help="time the checkpoints in it")
     parser.add_argument("--only", default="", help="time the cases whose names contain this")

@@ -6,6 +6,7 @@ from cases import Case
 import minigraph
 from minigraph.cuda.device import get_device
 from peers import Prepared
+from peers.other_work import prepare_other
 from peers.symbolic import prepare_symbolic
 
 VERSION = minigraph.__version__
@@ -14,6 +15,8 @@ VERSION = minigraph.__version__
 def prepare(case: Case, threads: int, gpu: bool) -> Prepared:
     if case.precision:
         os.environ["MINIGRAPH_PRECISION"] = case.precision  # which is read at bind
+    if case.group == "other":
+        return prepare_other(minigraph, case)
     return prepare_symbolic(minigraph, case, gpu)
 
 

@@ -59,8 +59,8 @@ def nodes_for(layer: Layer) -> list[Any]:
     ]
 
 
-def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
-    if case.gradients or case.checkpoint or gpu:
+def to_onnx(case: Case) -> bytes | None:
+    if case.gradients or case.checkpoint:
         return None
     layers = list(case.layers())
     values = case.values()
@@ -75,16 +75,22 @@ def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
         [numpy_helper.from_array(x, name) for name, x in values.items() if name != "data"],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+    return bytes(model.SerializeToString())
+
+
+def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
+    if gpu or not (model := to_onnx(case)):
+        return None
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = onnxruntime.InferenceSession(model, options)
 
     data, output = (
         onnxruntime.OrtValue.ortvalue_from_shape_and_type(shape, TensorProto.FLOAT)
         for shape in (case.shapes["data"], case.output_shape)
     )
-    data.update_inplace(values["data"])
+    data.update_inplace(case.values()["data"])
     binding = session.io_binding()
     binding.bind_ortvalue_input("data", data)
-    binding.bind_ortvalue_output(layers[-1].name, output)
+    binding.bind_ortvalue_output(session.get_outputs()[0].name, output)
     return lambda: session.run_with_iobinding(binding), lambda: [output.numpy()]

@@ -6,6 +6,7 @@ cuDNN searches for its fastest algorithms, and every network is replayed as a CU
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from cases import Case, Layer
 
 from peers import Prepared
 from peers.folding import fold_constants
+from peers.other_work_torch import prepare_other
 
 VERSION = torch.__version__
 
@@ -80,6 +82,10 @@ def prepare(case: Case, threads: int, gpu: bool) -> Prepared | None:
     if case.checkpoint:
         return None
     torch.set_num_threads(threads)
+    if case.group == "other":
+        return prepare_other(case)
+    if case.precision == "fast" and not gpu:
+        return prepare_autocast(case) if case.gradients else None
     if next(case.layers()).op == "RNN":
         return prepare_lstm(case, "cuda" if gpu else "cpu")
     if gpu and case.is_network:
@@ -143,6 +149,12 @@ def prepare_lstm(case: Case, device: str) -> Prepared:
     return run, results
 
 
+def prepare_autocast(case: Case) -> Prepared:
+    """Training in bfloat16. As with TF32 below, minigraph is compared with a strict run."""
+    reference = [each.numpy(force=True) for each in network_step(case, "cpu")()]
+    return network_step(case, "cpu", torch.autocast("cpu", torch.bfloat16)), lambda: reference
+
+
 def prepare_gpu_network(case: Case) -> Prepared:
     torch.backends.cudnn.benchmark = True
     allow_tf32(False)
@@ -159,7 +171,7 @@ def allow_tf32(allowed: bool) -> None:
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
 
 
-def network_step(case: Case, device: str) -> Callable[[], list[Any]]:
+def network_step(case: Case, device: str, mode: Any = None) -> Callable[[], list[Any]]:
     """A function that runs the network, and returns its output and the gradients to compare."""
 
     def load(array: Any) -> Any:
@@ -174,13 +186,14 @@ def network_step(case: Case, device: str) -> Callable[[], list[Any]]:
 
     def step() -> list[Any]:
         values = dict(tensors)
-        for layer in layers:
-            values[layer.name] = apply(layer, training, *(values[name] for name in layer.inputs))
-            # A model written by hand drops these too, and so reuses memory that is in the cache.
-            for name in set(layer.inputs):
-                if last_reader[name] is layer:
-                    del values[name]
-        output = values[layers[-1].name]
+        with mode or contextlib.nullcontext():
+            for layer in layers:
+                values[layer.name] = apply(layer, training, *map(values.get, layer.inputs))
+                # A model written by hand drops these too, and so reuses memory that is in cache.
+                for name in set(layer.inputs):
+                    if last_reader[name] is layer:
+                        del values[name]
+        output = values[layers[-1].name].to(head.dtype)
         gradients = torch.autograd.grad(output, learned, head) if training else ()
         found = dict(zip(case.gradients, gradients, strict=True))
         # Autograd's nodes remember their stream, so none may live on into a capture.
