@@ -157,7 +157,8 @@ def summarize(rows: list[tuple[Case, dict[str, float]]], gpu: bool) -> Iterator[
         yield f"Geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}"
     for peer in PEERS if rows[0][0].group == "other" else ():
         if ratios := [times[peer] / times["minigraph"] for _, times in rows if peer in times]:
-            yield f"- {statistics.geometric_mean(ratios):.2f} times {peer}, lowest {min(ratios):.2f}"
+            mean = statistics.geometric_mean(ratios)
+            yield f"- {mean:.2f} times {peer}, lowest {min(ratios):.2f}"
     groups: dict[tuple[str, str], list[dict[str, float]]] = {}
     for case, times in rows:
         if case.group not in ("", "other"):

@@ -24,13 +24,15 @@ def _new_shapes(mx: Any, given: Arrays) -> Callable[[], Any]:
     return lambda: [mx.nd.relu(mx.nd.ones(next(shapes))) for _ in range(CALLS)][-1]
 
 
-def _trained(mx: Any, net: Any, given: Arrays, optimizer: Any) -> Callable[[], Any]:
+def _trained(
+    mx: Any, net: Any, given: Arrays, optimizer: str, **settings: float
+) -> Callable[[], Any]:
     """A step of Module's training. The outputs are returned as they were before the update."""
     parameters = {name: x for name, x in given.items() if name not in ("data", "label")}
     module = mx.mod.Module(net, label_names=["label"])
     module.bind([("data", given["data"].shape)], [("label", given["label"].shape)])
     module.set_params(parameters, {})
-    module.init_optimizer(kvstore=None, optimizer=optimizer)
+    module.init_optimizer(kvstore=None, optimizer=optimizer, optimizer_params=settings)
     batch = mx.io.DataBatch([given["data"]], [given["label"]])
 
     def step() -> Any:
@@ -46,8 +48,8 @@ def _mlp(mx: Any, given: Arrays) -> Callable[[], Any]:
     for layer in "first", "second", "last":
         net = mx.sym.FullyConnected(net, num_hidden=len(given[f"{layer}_bias"]), name=layer)
         net = net if layer == "last" else mx.sym.relu(net)
-    net = mx.sym.SoftmaxOutput(net, mx.sym.Variable("label"), normalization="batch")
-    return _trained(mx, net, given, mx.optimizer.SGD(learning_rate=1e-4, momentum=0.9))
+    net = mx.sym.SoftmaxOutput(net, mx.sym.Variable("label"))
+    return _trained(mx, net, given, "sgd", learning_rate=1e-4, momentum=0.9)
 
 
 def _embedding(mx: Any, given: Arrays) -> Callable[[], Any]:
@@ -55,7 +57,7 @@ def _embedding(mx: Any, given: Arrays) -> Callable[[], Any]:
     words = mx.sym.Variable("data")
     net = mx.sym.Embedding(words, input_dim=rows, output_dim=width, sparse_grad=True, name="table")
     net = mx.sym.LinearRegressionOutput(net, mx.sym.Variable("label"))
-    return _trained(mx, net, given, mx.optimizer.Adam(learning_rate=1e-5))
+    return _trained(mx, net, given, "adam", learning_rate=1e-5)
 
 
 _WORK: dict[str, Callable[[Any, Arrays], Callable[[], Any]]] = {

@@ -47,7 +47,7 @@ def _embedding(given: Tensors) -> Callable[[], Any]:
     def step() -> Any:
         rows = F.embedding(words, table, sparse=True)
         optimizer.zero_grad()
-        rows.backward((rows.detach() - given["label"]) / rows.shape[1])
+        rows.backward((rows.detach() - given["label"]) / rows.numel())
         optimizer.step()
         return rows
 

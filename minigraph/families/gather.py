@@ -101,9 +101,14 @@ class RowSums(Op):
 
     def compute_ex(self, inputs: Sequence[Any]) -> Sequence[Array | SparseValue]:
         head, positions = inputs[0], inputs[1].reshape(-1).clip(0, self.shape[0] - 1)
-        rows, places = np.unique(positions, return_inverse=True)
-        sums = np.zeros((len(rows), *self.shape[1:]), working_type(head.dtype))
-        np.add.at(sums, places, head.reshape(-1, *self.shape[1:]))
+        rows, firsts, places = np.unique(positions, return_index=True, return_inverse=True)
+        width = math.prod(self.shape[1:])
+        terms = head.reshape(len(positions), width).astype(working_type(head.dtype), copy=False)
+        # NumPy's `add.at` is slow, and far slower on rows, so only the repeats go through it.
+        sums, repeats = terms[firsts], np.delete(np.arange(len(positions)), firsts)
+        flat = places[repeats, None] * width + np.arange(width)
+        np.add.at(sums.reshape(-1), flat.reshape(-1), terms[repeats].reshape(-1))
+        sums = sums.reshape(len(rows), *self.shape[1:])
         return [SparseValue("row_sparse", self.shape, cast_array(sums, head.dtype), rows)]
 
 

@@ -103,7 +103,23 @@ BandStage = structure(
     operand_count=i64,
     operands=POINTER(BandOperand),
 )
-BandArgs = structure("BandArgs", stage_count=i64, stages=POINTER(BandStage), scratch_at=i64)
+BandArgs = structure(
+    "BandArgs",
+    stage_count=i64,
+    stages=POINTER(BandStage),
+    scratch_at=i64,
+    split_count=i64,
+    split=POINTER(BandOperand),
+)
+RowMapArgs = structure(
+    "RowMapArgs",
+    formula=c_void_p,
+    constants=POINTER(f64),
+    rows=i64,
+    columns=i64,
+    operand_count=i64,
+    pitches=POINTER(i64),
+)
 
 # taps.h, and the kernels that include it
 TapSpace = structure("TapSpace", run=i64, reads_at=i64, zeros_at=i64, zeros=i64, edges_at=i64)

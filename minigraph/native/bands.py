@@ -11,16 +11,21 @@ from typing import NamedTuple
 import numpy as np
 
 from minigraph.base import Array
+from minigraph.codegen.structures import i64
 from minigraph.families.map import Map
 from minigraph.families.reduce import Reduce
 from minigraph.graph.node import Node
 from minigraph.graph.op import Op, Output, Primitive, Req
 from minigraph.graph.spec import TensorSpec, divide_up, with_size
-from minigraph.native.arguments import BandArgs, BandOperand, BandStage
+from minigraph.native.arguments import BandArgs, BandOperand, BandStage, RowMapArgs
+from minigraph.native.constants import MAX_ROW_OPERANDS
 from minigraph.native.convolution import Depthwise, Direct, separable_launches
-from minigraph.native.launch import Callee, Launch, Scratch, c_array, runtime_function
+from minigraph.native.formulas import formula_kernel
+from minigraph.native.launch import Callee, Launch, Scratch, c_array, c_constants, runtime_function
 from minigraph.native.maps import map_launches, reduce_launches
 from minigraph.runtime.backend import Operand, Step
+
+_MOST_PREFETCHED = 32 << 10  # bytes of one operand; a longer burst would only wait for itself
 
 
 class Use(NamedTuple):
@@ -153,9 +158,27 @@ def _row_launch(op: RowBands, step: Step, height: int, bands: range) -> Launch:
             (launch,) = reduce_launches(stage.op, own)
         else:
             assert isinstance(stage.op, Map)
-            (launch,) = map_launches(replace(stage.op, shape=specs[-1].shape), own)
+            launch = _map_launch(stage.op, own)
         stages.append(_Staged(launch, places, launch.chunks, 0))
     return _together(stages, step, len(bands), scratch)
+
+
+def _map_launch(op: Map, step: Step) -> Launch:
+    specs = [operand.spec for operand in (*step.inputs, *step.outputs)]
+    rows, columns = specs[-1].shape
+    if columns == 1:
+        return next(map_launches(replace(op, shape=(rows, 1)), step))
+    pitches = [spec.nbytes // rows if len(spec.shape) == 2 else 0 for spec in specs]
+    numbers = tuple(n for n, spec in enumerate(specs) if spec.shape[-1:] != (columns,))
+    args = RowMapArgs(
+        constants=c_constants(op.constants),
+        rows=rows,
+        columns=columns,
+        operand_count=len(specs),
+        pitches=c_array(i64, pitches),
+    )
+    formula = Callee(args, "formula", formula_kernel(op.formula, numbers))
+    return Launch(runtime_function("map_rows"), args, (), 1, callees=[formula])
 
 
 def separable_band_launches(op: Separable, step: Step) -> Iterator[Launch]:
@@ -208,6 +231,11 @@ def _together(stages: Sequence[_Staged], step: Step, bands: int, scratch: Scratc
     launches = [stage.launch for stage in stages]
     own = scratch.reserve(max(launch.scratch_bytes for launch in launches))
     args = BandArgs(stage_count=len(stages), stages=table, scratch_at=own)
+    split = dict.fromkeys(
+        place for stage in stages for place in stage.places if 0 < place[2] <= _MOST_PREFETCHED
+    )
+    parts = [BandOperand(*place) for place in split][:MAX_ROW_OPERANDS]
+    args.split_count, args.split = len(parts), c_array(BandOperand, parts)
     callees = [Callee(row, "kernel", x.kernel) for row, x in zip(table, launches, strict=True)]
     callees += [callee for launch in launches for callee in launch.callees]
     operands = [*step.inputs, *step.outputs]

@@ -19,6 +19,7 @@ from minigraph.native.arguments import (
     MapArgs,
     Matrix,
     Place,
+    RowMapArgs,
     TableRow,
 )
 from minigraph.native.constants import CACHE_LINE
@@ -88,7 +89,7 @@ def c_constants(packed: bytes) -> Any:
 def runtime_function(name: str) -> Kernel:
     """A function of the one library that every program needs."""
     source = "".join(f'#include "{file}.c"\n' for file in ("runtime", "map", "copy", "bands"))
-    structures = Place, TableRow, MapArgs, CopyArgs, BandArgs, BandStage, BandOperand
+    structures = Place, TableRow, MapArgs, CopyArgs, BandArgs, BandStage, BandOperand, RowMapArgs
     return Kernel(source, name).taking(*structures)
 
 

@@ -17,12 +17,12 @@ from minigraph.graph.graph import Graph, adopt
 from minigraph.graph.node import Entry, Node, Origin
 from minigraph.graph.op import Op, Variable
 from minigraph.graph.sparse import SparseValue, put_rows, take_rows
-from minigraph.graph.spec import TensorSpec
-from minigraph.ndarray.imperative import one_call_options, one_node_graph
+from minigraph.graph.spec import TensorSpec, divide_up
+from minigraph.ndarray.imperative import invoke, one_call_options, one_node_graph
 from minigraph.runtime.backend import allocate, backend_for
 from minigraph.runtime.cache import program_for
 from minigraph.runtime.call import Arena, Call
-from minigraph.runtime.context import Context
+from minigraph.runtime.context import Context, cpu
 from minigraph.runtime.tensor import SparseTensor, Tensor
 from minigraph.runtime.trace import traced_runners
 
@@ -127,14 +127,31 @@ def update_rows(op: Op, tensors: Sequence[Tensor]) -> None:
     _check_specs(op, tuple(tensor.spec for tensor in tensors))
     gradient = tensors[1]
     assert isinstance(gradient, SparseTensor)
-    data, rows = gradient.value.data, gradient.value.indices
-    values = [_on_host(tensor) for tensor in tensors]
-    compact: list[Array | SparseValue] = [take_rows(x, rows) if x.shape else x for x in values]
-    compact[1] = SparseValue("row_sparse", data.shape, data, np.arange(len(rows)))
-    with np.errstate(all="ignore"):
-        results = op.compute_ex(compact)
-    for position, output in {0: 0, **op.mutates()}.items():
-        _store_rows(tensors[position], values[position], rows, np.asarray(results[output]))
+    rows, values = gradient.value.indices, [_on_host(tensor) for tensor in tensors]
+    if not len(rows):
+        return
+    compact = [_gathered(tensor, x, rows) for tensor, x in zip(tensors, values, strict=True)]
+    compact[0] = invoke(op, compact, cpu(), compact[:1])[0]
+    for position in 0, *op.mutates():
+        data = compact[position].read()[: len(rows)]
+        _store_rows(tensors[position], values[position], rows, data)
+
+
+def _gathered(tensor: Tensor, values: Array | SparseValue, rows: Array) -> Tensor:
+    """Some rows as a dense tensor on the host. Zeros follow, so that few sizes need a program."""
+    shape, unit = tensor.spec.shape, 1 << max(len(rows).bit_length() - 3, 0)
+    shape = shape and (divide_up(len(rows), unit) * unit, *shape[1:])
+    result = allocate(cpu(), TensorSpec(shape, tensor.spec.dtype))
+    if not shape:
+        result.write(tensor.read())
+        return result
+    taken, rest = np.split(result.read(), [len(rows)])
+    rest.fill(0)
+    if not isinstance(values, SparseValue):
+        values.take(rows, 0, taken, "clip")
+    else:
+        taken[...] = values.data if values.indices is rows else take_rows(values, rows)
+    return result
 
 
 def copy_rows(source: Tensor, target: Tensor, rows: Array) -> None:

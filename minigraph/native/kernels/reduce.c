@@ -24,6 +24,18 @@ INLINE Total reduce_row(const ITEM *from, i64 count) {
     Total lanes[REDUCTION_LANES];
     for (int lane = 0; lane < REDUCTION_LANES; lane++) lanes[lane] = IDENTITY;
     i64 i = 0;
+#if defined(REDUCE_MAX) || defined(REDUCE_MIN)
+    /* Extremes may be grouped in any way, and this way waits less for each comparison. */
+    for (; i + 4 * REDUCTION_LANES <= count; i += 4 * REDUCTION_LANES) {
+        Total group[REDUCTION_LANES];
+        memcpy(group, from + i, sizeof group);
+        UNROLLED_FOR (int n = 1; n < 4; n++)
+            ROLLED_FOR (int lane = 0; lane < REDUCTION_LANES; lane++)
+                group[lane] = combine(group[lane], from[i + n * REDUCTION_LANES + lane]);
+        ROLLED_FOR (int lane = 0; lane < REDUCTION_LANES; lane++)
+            lanes[lane] = combine(lanes[lane], group[lane]);
+    }
+#endif
     for (; i + REDUCTION_LANES <= count; i += REDUCTION_LANES)
         for (int lane = 0; lane < REDUCTION_LANES; lane++)
             lanes[lane] = combine(lanes[lane], term(from[i + lane]));

@@ -15,7 +15,7 @@ from minigraph.native.bands import Bands, RowBands, Separable, Stage, Use
 from minigraph.native.convolution import Depthwise, Direct
 from minigraph.native.processor import Processor
 
-_BAND_ITEMS = 4096  # in each tensor of a band, so that several fit the first-level cache
+_BAND_ITEMS = 2048  # in each tensor of a band, so that several fit the first-level cache
 _LEAST_BANDS = 8  # with fewer, the threads would share the work badly
 _MOST_STAGES = 24  # each value between them has its own scratch space
 _SMALL_SHARE = 16  # a step on this many times less data may move, to let a run go on
