@@ -61,9 +61,11 @@ def __dir__() -> list[str]:
 
 
 def _load_native(ctx: Context) -> Backend:
-    from minigraph.native.backend import load
-
-    return load()
+    """Every eager call comes here, and looking a module up is quicker than importing it again."""
+    name = "minigraph.native.backend"
+    loaded = getattr(sys.modules.get(name), "load", None)
+    backend: Backend = (loaded or importlib.import_module(name).load)()
+    return backend
 
 
 def _load_cuda(ctx: Context) -> Backend:

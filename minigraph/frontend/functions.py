@@ -31,10 +31,13 @@ class Api(NamedTuple):
 def make_function(api: Api, name: str, operator: type[Op]) -> Callable[..., Any]:
     slots = () if operator.variadic else operator.arguments
     order = (*slots, *parameters(operator), *api.extras)
+    no_extras = dict.fromkeys(api.extras)
 
     def function(*args: Any, **kwargs: Any) -> Any:
         if operator.variadic:
             inputs = _variadic_inputs(api, operator, args, kwargs)
+        elif len(args) == len(slots) and kwargs.keys().isdisjoint(slots):  # the usual call
+            inputs = {slot: x for slot, x in zip(slots, args, strict=True) if x is not None}
         else:
             if len(args) > len(order) or not kwargs.keys().isdisjoint(order[: len(args)]):
                 raise TypeError(f"{name} takes each of these once, in order: {', '.join(order)}")
@@ -48,7 +51,7 @@ def make_function(api: Api, name: str, operator: type[Op]) -> Callable[..., Any]
                     f"{name}: input {slot!r} must be of type {api.value_type.__name__}, "
                     f"not {type(value).__name__}{'. To fix: unpack it with *.' * unpack}"
                 )
-        extras = {key: kwargs.pop(key, None) for key in api.extras}
+        extras = {key: kwargs.pop(key, None) for key in api.extras} if kwargs else no_extras
         return api.apply(name, operator, inputs, kwargs, **extras)
 
     function.__name__ = function.__qualname__ = name

@@ -127,6 +127,8 @@ def parse_shape(value: Any) -> tuple[int, ...]:
 
 def as_shape(value: Any) -> Shape:
     """The shape of an array."""
+    if type(value) is tuple and value and set(map(type, value)) == {int}:
+        return check_shape(value)
     return check_shape(parse_shape(value))
 
 

@@ -127,6 +127,8 @@ _configurations: dict[object, Configured] = {}
 def configured(operator: type[Op], names: tuple[str, ...], attrs: Mapping[str, Any]) -> Configured:
     """The operator with its attributes parsed. That takes longer than a small kernel runs, so it
     is remembered if they are plain values, which their spelling tells apart."""
+    if not attrs and (found := _configurations.get((operator, names, "{}"))):
+        return found
     is_plain = operator.pure and all(
         type(x) in _PLAIN or (type(x) in (tuple, list) and _PLAIN.issuperset(map(type, x)))
         for x in attrs.values()
@@ -160,12 +162,10 @@ def invoke(
     specs = tuple([tensor.spec for tensor in inputs])
     backend, precision = backend_for(ctx), default_precision()
     prepared = _prepare(spelling or repr(op), op, specs, training, backend, precision)
-    outputs = [
-        targets[number]
-        if number < len(targets) and prepared.can_write(targets[number], spec, inputs)
-        else allocate(ctx, spec)
-        for number, spec in enumerate(prepared.results)
-    ]
+    outputs = []
+    for number, spec in enumerate(prepared.results):
+        fits = number < len(targets) and prepared.can_write(targets[number], spec, inputs)
+        outputs.append(targets[number] if fits else allocate(ctx, spec))
     prepared.compiled.forward(prepared.compiled.prepare(ctx, inputs, outputs, None))
     return outputs
 
