@@ -61,6 +61,7 @@ def info(options: argparse.Namespace) -> None:
     if isinstance(native, NativeBackend):
         bits = 8 * native.processor.vector_bytes
         compiler = f"{shlex.join(native.compiler.command)}, {bits}-bit vectors"
+        compiler += ", bfloat16" if native.processor.has_bfloat16 else ", no bfloat16"
     gpus = [mx.gpu(number) for number in range(mx.context.num_gpus())]
     available = dict.fromkeys(["numpy", native.name, *(backend_for(gpu).name for gpu in gpus)])
     size = format_bytes(sum(path.stat().st_size for path in files))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
@@ -20,13 +20,13 @@ def not_offered(path: str) -> NotOffered:
 class Absent(ModuleType):
     """It can be imported, subclassed and looked into, as scripts import more than they use.
 
-    Calling it is an error. `find` gives a member by its path, and `exported` is for `import *`.
+    Calling it is an error. `find` gives a member by its path.
     """
 
-    def __init__(self, path: str, find: Callable[[str], Any], exported: Sequence[str]) -> None:
+    def __init__(self, path: str, find: Callable[[str], Any]) -> None:
         super().__init__(f"minigraph.{path}", str(not_offered(path)))
         self.__spec__ = ModuleSpec(self.__name__, None, is_package=True)
-        self.__path__, self.__all__, self._path, self._find = [], exported, path, find
+        self.__path__, self.__all__, self._path, self._find = [], [], path, find
 
     def __getattr__(self, name: str) -> Any:
         # Python and its tools probe for names such as __file__ and _repr_html_.

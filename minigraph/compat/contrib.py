@@ -1,4 +1,4 @@
-"""`mx.contrib`: other names for `mx.nd.contrib`, `mx.sym.contrib` and `mx.onnx`; the old autograd."""
+"""`mx.contrib`: the old autograd, and other names for `nd.contrib`, `sym.contrib` and `onnx`."""
 
 from minigraph.compat import old_autograd as autograd
 from minigraph.ndarray import contrib as ndarray

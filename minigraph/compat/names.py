@@ -9,10 +9,9 @@ MOVED = {
     "base.integer_types": "compat.util:integer_types",
     "base.py_str": "compat.util:py_str",
     "base.__version__": "compat.importing:MXNET_VERSION",
-    "contrib.onnx": "onnx",
-    "gluon.SymbolBlock": "gluon:SymbolBlock",
-    "gluon.block.SymbolBlock": "gluon:SymbolBlock",
-    "gluon.nn.SymbolBlock": "gluon:SymbolBlock",
+    "base.data_dir": "formats.downloads:data_dir",
+    "contrib.text.utils.count_tokens_from_str": "gluon.contrib.data.text:count_tokens_from_str",
+    "contrib.text.vocab.Vocabulary": "gluon.contrib.data.text:Vocabulary",
     "image.det": "image",
     "image.detection": "image",
     "image.image": "image",
@@ -40,42 +39,33 @@ MOVED = {
 LIKE_THEIR_PACKAGE = ("ndarray.ndarray", "symbol.symbol")
 
 # The lists below are names between spaces, in which * stands for any letters.
-_IN_BOTH = "eye histogram linspace split_v2 linalg np npx numpy numpy_extension register"
-_CONTRIB = "cond foreach while_loop rand_zipfian *adamw_update multi_*lamb_update"
-_DRAWS = "exponential gamma poisson *negative_binomial multinomial shuffle"
+_IN_BOTH = "np npx numpy numpy_extension register"
+_CONTRIB = "rand_zipfian multi_*lamb_update"
 
 # By the module that lacks them. Every name inside one of these is lacking too.
 NOT_OFFERED = {
     "": """
         np npx numpy numpy_extension np_symbol
         np_array np_shape set_np_shape use_np use_np_array use_np_shape
-        engine error libinfo library misc notebook registry rtc runtime th torch
+        engine error libinfo library misc notebook rtc runtime th torch
     """,
+    "autograd": "get_symbol",
     "base": """
         _LIB *Handle check_call c_array c_array_buf c_handle_array c_str c_str_array mx_float
-        mx_float_p mx_int mx_uint ctypes2buffer ctypes2numpy_shared build_param_doc data_dir
+        mx_float_p mx_int mx_uint ctypes2buffer ctypes2numpy_shared build_param_doc
         NotSupportedForSparseNDArray classproperty with_metaclass
     """,
-    "contrib": "autograd io quant quantization tensorboard text",
+    "contrib": "io quant quantization tensorboard text",
     "executor_manager": "DataParallelExecutorGroup DataParallelExecutorManager",
-    "gluon": """
-        Block Constant DeferredInitializationError HybridBlock Parameter ParameterDict Trainer
-        block contrib data loss model_zoo nn parameter rnn trainer utils
-    """,
-    "initializer": "FusedRNN LSTMBias",
     "io": "utils",
     "kvstore": "KVStoreBase KVStoreServer kvstore_server",
-    "module": "BucketingModule bucketing_module",
-    "ndarray": f"{_IN_BOTH} imdecode onehot_encode *indexing_* get_oshape_of_gather_nd_op",
+    "ndarray": f"{_IN_BOTH} imdecode *indexing_* get_oshape_of_gather_nd_op",
     "ndarray.contrib": _CONTRIB,
-    "ndarray.random": _DRAWS,
     "onnx": "import_model import_to_gluon onnx2mx",
     "optimizer": "contrib NDabs",
     "profiler": "set_kvstore_handle",
-    "random": f"{_DRAWS} *_like",
     "symbol": _IN_BOTH,
-    "symbol.contrib": _CONTRIB,
-    "symbol.random": f"{_DRAWS} randn",
+    "symbol.contrib": f"{_CONTRIB} cond foreach while_loop *adamw_update",
     "symbol.sparse": "adagrad_update retain",
     "test_utils": """
         checkShapes check_gluon_hybridize_consistency chi_square_check create_2d_tensor
@@ -91,72 +81,13 @@ NOT_OFFERED = {
 # As in MXNet, these are no attributes of their package until they have been imported.
 ONLY_BY_IMPORT = ("contrib.amp", "contrib.svrg_optimization")
 
-# What `import *` takes from a module that is not offered.
-EXPORTED = {
-    "": "autograd rnn",
-    "autograd": """
-        Function backward grad is_recording is_training mark_variables pause predict_mode record
-        set_recording set_training train_mode
-    """,
-    "gluon": f"{NOT_OFFERED['gluon']} SymbolBlock",
-    "gluon.data": """
-        ArrayDataset BatchSampler DataLoader Dataset RandomSampler RecordFileDataset Sampler
-        SequentialSampler SimpleDataset vision
-    """,
-    "gluon.loss": """
-        CTCLoss CosineEmbeddingLoss HingeLoss HuberLoss KLDivLoss L1Loss L2Loss LogisticLoss Loss
-        PoissonNLLLoss SigmoidBCELoss SigmoidBinaryCrossEntropyLoss SoftmaxCELoss
-        SoftmaxCrossEntropyLoss SquaredHingeLoss TripletLoss
-    """,
-    "gluon.nn": """
-        Activation AvgPool1D AvgPool2D AvgPool3D BatchNorm Block Conv1D Conv1DTranspose Conv2D
-        Conv2DTranspose Conv3D Conv3DTranspose Dense Dropout ELU Embedding Flatten GELU
-        GlobalAvgPool1D GlobalAvgPool2D GlobalAvgPool3D GlobalMaxPool1D GlobalMaxPool2D
-        GlobalMaxPool3D GroupNorm HybridBlock HybridLambda HybridSequential InstanceNorm Lambda
-        LayerNorm LeakyReLU MaxPool1D MaxPool2D MaxPool3D PReLU ReflectionPad2D SELU Sequential
-        Swish SymbolBlock
-    """,
-    "gluon.rnn": """
-        BidirectionalCell DropoutCell GRU GRUCell HybridRecurrentCell HybridSequentialRNNCell LSTM
-        LSTMCell ModifierCell RNN RNNCell RecurrentCell ResidualCell SequentialRNNCell ZoneoutCell
-    """,
-    "rnn": """
-        BaseRNNCell BidirectionalCell BucketSentenceIter DropoutCell FusedRNNCell GRUCell LSTMCell
-        ModifierCell RNNCell RNNParams ResidualCell SequentialRNNCell ZoneoutCell do_rnn_checkpoint
-        encode_sentences load_rnn_checkpoint save_rnn_checkpoint
-    """,
-}
-
 OPERATORS_NOT_OFFERED = """
-    _cv* _imdecode
-
-    RNN _rnn_param_concat SequenceLast SequenceMask SequenceReverse CTCLoss ctc_loss WarpCTC
-    _contrib_CTCLoss _contrib_ctc_loss _contrib_arange_like _contrib_div_sqrt_dim
-    _contrib_interleaved_matmul_*
-
-    ROIPooling _contrib_*DeformableConvolution _contrib_*PSROIPooling _contrib_MultiBoxDetection
-    _contrib_MultiBoxPrior _contrib_MultiBoxTarget _contrib_MultiProposal _contrib_Proposal
-    _contrib_ROIAlign _contrib_RROIAlign _contrib_bipartite_matching _contrib_box_decode
-    _contrib_box_encode _contrib_box_iou
-
-    BilinearSampler Correlation GridGenerator GroupNorm IdentityAttachKLSparseReg SVMOutput
-    SpatialTransformer col2im im2col moments softmax_cross_entropy _contrib_BatchNormWithReLU
-    _contrib_SparseEmbedding _contrib_gradientmultiplier _contrib_hawkesll *_contrib_round_ste
-    *_contrib_sign_ste
-
-    argmax_channel batch_take cumsum diag fill_element_0index gather_nd scatter_nd shape_array
-    size_array *ravel_multi_index *unravel_index _split_v2* _onehot_encode _crop_assign*
-    _slice_assign* _scatter_* _contrib_boolean_mask _contrib_index_array _contrib_index_copy
-
-    erfinv gamma gammaln khatri_rao linalg_* _linalg_* _eye _histogram _linspace _square_sum
-    _contrib_allclose _contrib_count_sketch _contrib_fft _contrib_ifft _contrib_quadratic
-
-    *random_exponential *random_gamma *random_*negative_binomial *random_poisson *random_pdf_*
-    _random_*_like sample_* _sample_* shuffle _shuffle
+    _cv* _imdecode _contrib_RROIAlign _contrib_SparseEmbedding _contrib_hawkesll _onehot_encode
+    _crop_assign* _slice_assign* _scatter_* _contrib_boolean_mask _contrib_count_sketch _contrib_fft
+    _contrib_ifft _contrib_quadratic *random_pdf_* _sample_unique_zipfian
 
     ftml_update ftrl_update signsgd_update signum_update *lamb_update* *adamw_update
-    *multi_*sgd*_update multi_lars multi_sum_sq reset_arrays all_finite multi_all_finite
-    _contrib_group_adagrad_update
+    *multi_*sgd*_update multi_lars reset_arrays _contrib_group_adagrad_update
 
     _contrib_*quantize* _contrib_calibrate_entropy _contrib_dgl_* _contrib_edge_id _contrib_getnnz
     _sparse_* _sg_mkldnn_* _np* _cond _foreach _while_loop *_backward* _CachedOp* _CrossDeviceCopy
@@ -169,6 +100,5 @@ OPERATOR_PREFIXES = {
 }
 # Of arrays and symbols, beyond the methods that are operators.
 MEMBERS_NOT_OFFERED = """
-    attach_grad backward detach grad gradient as_np_ndarray handle get_backend_symbol optimize_for
-    slice_assign slice_assign_scalar split_v2
+    gradient as_np_ndarray handle get_backend_symbol optimize_for slice_assign slice_assign_scalar
 """

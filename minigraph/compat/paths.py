@@ -42,7 +42,7 @@ def complete(module: ModuleType) -> ModuleType:
             return found
 
     vars(module)["__getattr__"] = find
-    if any(key.startswith(f"{path}.") for key in (*names.MOVED, *names.EXPORTED)):
+    if any(key.startswith(f"{path}.") for key in names.MOVED):
         vars(module).setdefault("__path__", [])  # only a package has modules to import
     if path in _EXTENSIONS:
         importlib.import_module(f"minigraph.{_EXTENSIONS[path]}")
@@ -68,7 +68,7 @@ def _further(module: ModuleType, path: str, name: str) -> Any:
 def stand_in(path: str) -> Any:
     """What lies elsewhere under minigraph, or else a placeholder."""
     if path not in names.MOVED:
-        return Absent(path, _member, names.EXPORTED.get(path, "").split())
+        return Absent(path, _member)
     found = pkgutil.resolve_name(f"minigraph.{names.MOVED[path]}")
     return complete(found) if isinstance(found, ModuleType) else found
 

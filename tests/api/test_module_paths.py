@@ -97,11 +97,11 @@ def test_a_placeholder_can_be_subclassed_and_probed_but_not_used():
 @pytest.mark.parametrize(
     "use",
     [
-        lambda: mx.sym.khatri_rao(),
+        lambda: mx.sym.ftrl_update(),
         lambda: mx.nd.contrib.quantize(),
-        lambda: mx.nd._internal._square_sum(),
+        lambda: mx.nd._internal._slice_assign(),
         lambda: mx.nd.ones(1).as_np_ndarray(),
-        lambda: mx.nd.ones(1).khatri_rao(),
+        lambda: mx.nd.ones(1).slice_assign(),
         lambda: mx.operator.get_operator_arguments("_contrib_fft"),
         lambda: mx.optimizer.create("GroupAdaGrad"),
         lambda: mx.kv.create("dist_async"),

@@ -8,6 +8,7 @@ import ast
 import functools
 import inspect
 import re
+import textwrap
 from types import ModuleType
 
 from support import ROOT
@@ -41,7 +42,7 @@ def is_ours(klass):
 
 
 def operators(module):
-    names = {re.sub("^_(contrib|image|random)_", "", name) for name in OPERATORS}
+    names = {re.sub("^_(contrib|image|linalg|random)_", "", name) for name in OPERATORS}
     return (names | set(OPERATORS)) - set(vars(module))
 
 
@@ -51,7 +52,11 @@ def members(klass):
     names = set()
     for base in filter(is_ours, klass.__mro__):
         names.update(vars(base), inspect.get_annotations(base))
-        for node in ast.walk(ast.parse(inspect.getsource(base))):
+        try:
+            source = textwrap.dedent(inspect.getsource(base))
+        except OSError:  # it was made from a row of a table
+            continue
+        for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Attribute) and type(node.ctx) is ast.Store:
                 names.update([node.attr] if ast.unparse(node.value) == "self" else [])
     return {name for name in names if not name.startswith("_")}

@@ -184,7 +184,9 @@ class Parameter:
             init, _, *rest = self._deferred_init
             self._deferred_init = init, _as_contexts(ctx), *rest
         elif self._data is None:
-            raise _Mismatch(f"Parameter {self.name!r} has not been initialized, so it cannot move")
+            raise ParameterError(
+                f"Parameter {self.name!r} has not been initialized, so it cannot move"
+            )
         else:
             self._init_impl(self._reduce(), _as_contexts(ctx))
 
