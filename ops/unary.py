@@ -89,9 +89,15 @@ _STAY_SPARSE = {"_copy", "BlockGrad", "negative", "abs", "square", "sign"}
 _STAY_SPARSE |= {"log1p", "expm1", "degrees", "radians", "floor", "ceil", "trunc", "round", "rint"}
 _STAY_SPARSE |= {"sin", "tan", "arcsin", "arctan", "sinh", "arcsinh", "arctanh"}
 
+
+@dataclass(frozen=True)
+class Filled(Elementwise):
+    dtype: str | None = None  # MXNet keeps the input's type too, but GluonCV's graphs have this
+
+
 for _names, (_words, _value, _derivative) in TABLE.items():
     register_row(
-        Elementwise,
+        Filled if _names.endswith("_like") else Elementwise,
         _names,
         f"For each element x: {_words}.",
         scalar=_value,

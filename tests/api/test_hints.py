@@ -22,6 +22,7 @@ OPERATOR_HINTS = {
     "BilinearSampler": {"cudnn_off"},
     "SpatialTransformer": {"cudnn_off", "sampler_type"},  # which has one legal value
     "UpSampling": {"num_filter", "workspace"},
+    "(zeros|ones)_like": {"dtype"},
     "(batch_)?dot": {"forward_stype"},
     # mx.nd reads it, and a symbol does not.
     "_zeros|_ones|_full|_arange|_eye|_linspace|_random_.*(?<!_like)": {"ctx"},

@@ -214,9 +214,30 @@ def test_a_random_transform_is_its_operator(kind, arguments, operator, parameter
 
     transform = getattr(vision.transforms, kind)(*arguments)
     wanted = draws(lambda x: getattr(mx.nd.image, operator)(x, *parameters))
-    assert np.array_equal(draws(transform), wanted) and wanted.std(0).any()
+    assert wanted.std(0).any()
+    assert kind == "RandomColorJitter" or np.array_equal(draws(transform), wanted)
     transform.hybridize()
     assert np.array_equal(draws(transform), wanted)
+
+
+def test_eager_colour_jitter_makes_the_chosen_changes_in_either_order(monkeypatch):
+    def log(name):
+        return lambda x, *limits: [*(x if isinstance(x, list) else []), (name, *limits)]
+
+    for name in "brightness", "hue":
+        monkeypatch.setitem(vars(mx.nd.image), f"random_{name}", log(name))
+    jitter = vision.transforms.RandomColorJitter(brightness=0.5, hue=0.25)
+    changes = ("brightness", 0.5, 1.5), ("hue", 0.75, 1.25)
+    assert {tuple(jitter(mx.nd.array(PIXELS[0]))) for _ in range(20)} == {changes, changes[::-1]}
+
+
+@pytest.mark.parametrize("threads", [False, True])
+def test_workers_share_fused_transforms(threads):
+    steps = vision.transforms.ToTensor(), vision.transforms.Normalize(0.5, 0.25)
+    samples = data.SimpleDataset(mx.nd.array(PIXELS, dtype="uint8"))
+    samples = samples.transform(vision.transforms.Compose(steps))
+    found = mx.nd.concat(*data.DataLoader(samples, 1, num_workers=2, thread_pool=threads), dim=0)
+    np.testing.assert_allclose(found.asnumpy(), PIXELS.transpose(0, 3, 1, 2) / 63.75 - 2, 0, 1e-6)
 
 
 def test_compose_leaves_its_list_alone():

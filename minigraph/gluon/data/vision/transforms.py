@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,8 +14,9 @@ import numpy as np
 
 from minigraph import autograd, image, opencv
 from minigraph.gluon.block import Block, HybridBlock
-from minigraph.gluon.nn import Sequential
+from minigraph.gluon.nn import HybridSequential, Sequential
 from minigraph.ndarray.ndarray import NDArray
+from minigraph.runtime import keys
 
 __all__ = [
     "Cast",
@@ -45,11 +47,18 @@ def _pair(size: Any) -> tuple[int, int]:
 
 
 class Compose(Sequential):
-    """Several transforms, one after another."""
+    """Several transforms, one after another. Neighbours among the simple ones run as one program."""
 
     def __init__(self, transforms: Iterable[Block | None]) -> None:
         super().__init__()
-        self.add(*(each for each in transforms if each is not None))
+        given = (each for each in transforms if each is not None)
+        for fuses, group in itertools.groupby(given, lambda each: type(each) in _FUSED):
+            if len(blocks := list(group)) > 1 and fuses:
+                self.add(joined := HybridSequential())
+                joined.add(*blocks)
+                joined.hybridize()
+            else:
+                self.add(*blocks)
 
 
 class RandomApply(Sequential):
@@ -205,6 +214,18 @@ class RandomColorJitter(_ImageOperator):
         super().__init__()
         self._args = brightness, contrast, saturation, hue
 
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        if not isinstance(x, NDArray):
+            return super().hybrid_forward(F, x)
+        # A graph has one order, so the operator must try every change at every place in it.
+        changes = list(
+            zip(("brightness", "contrast", "saturation", "hue"), self._args, strict=True)
+        )
+        random.Random(keys.next_key()).shuffle(changes)
+        for name, amount in changes:
+            x = getattr(F.image, f"random_{name}")(x, 1 - amount, 1 + amount) if amount > 0 else x
+        return x
+
 
 class RandomLighting(_ImageOperator):
     """Add ImageNet's principal colours, with normal weights whose deviation is `alpha`."""
@@ -277,3 +298,15 @@ class RandomRotation(Block):
 
     def forward(self, x: NDArray) -> NDArray:
         return image.random_rotate(x, *self._args) if np.random.random() < self._chance else x
+
+
+# Resize and RandomColorJitter are faster on their own.
+_FUSED = {
+    Cast,
+    Normalize,
+    RandomLighting,
+    ToTensor,
+    RandomFlipLeftRight,
+    RandomFlipTopBottom,
+    *_Jitter.__subclasses__(),
+}
