@@ -24,8 +24,11 @@ in_both_kinds = pytest.mark.parametrize("threads", [False, True], ids=["processe
 def nothing_is_left_running():
     before = multiprocessing.active_children()
     yield
-    if multiprocessing.active_children() != before:
-        gc.collect()  # an error's traceback can hold a loader in a cycle
+    for _ in range(100):
+        if multiprocessing.active_children() != before:
+            # An error holds its loader in a cycle, and a thread may not have let go of it yet.
+            time.sleep(0.02)
+            gc.collect()
     assert multiprocessing.active_children() == before
 
 
@@ -196,7 +199,12 @@ def test_a_forked_child_leaves_its_parents_workers_alone():
 
 
 @pytest.mark.parametrize(
-    ("method", "end"), [("fork", "os._exit(0)"), ("fork", "pass"), ("spawn", "pass")]
+    ("method", "end"),
+    [
+        ("fork", "os._exit(0)"),
+        ("fork", "pass"),
+        pytest.param("spawn", "pass", marks=pytest.mark.slow),
+    ],
 )
 def test_workers_end_with_the_script(method, end, tmp_path):
     """They hold the script's output open, so this returns only when the stuck one has gone."""

@@ -47,7 +47,7 @@ def _pair(size: Any) -> tuple[int, int]:
 
 
 class Compose(Sequential):
-    """Several transforms, one after another. Neighbours among the simple ones run as one program."""
+    """Several transforms, one after another. Simple neighbours run as one program."""
 
     def __init__(self, transforms: Iterable[Block | None]) -> None:
         super().__init__()
