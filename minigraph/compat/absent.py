@@ -26,7 +26,8 @@ class Absent(ModuleType):
     def __init__(self, path: str, find: Callable[[str], Any]) -> None:
         super().__init__(f"minigraph.{path}", str(not_offered(path)))
         self.__spec__ = ModuleSpec(self.__name__, None, is_package=True)
-        self.__path__, self.__all__, self._path, self._find = [], [], path, find
+        self.__path__, self._path, self._find = [], path, find
+        self.__all__: list[str] = []
 
     def __getattr__(self, name: str) -> Any:
         # Python and its tools probe for names such as __file__ and _repr_html_.

@@ -87,7 +87,7 @@ def install_as_mxnet() -> None:
         __getattr__=functools.partial(getattr, minigraph),
         __path__=[],
         __version__=MXNET_VERSION,
-        __all__=sorted({*minigraph.__all__, *names.EXPORTED[""].split()}),
+        __all__=minigraph.__all__,
         stands_in=minigraph,
     )
     sys.modules["mxnet"] = module

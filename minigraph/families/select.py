@@ -62,4 +62,4 @@ def rank(rows: Array, count: int, ascending: bool) -> Array:
 def _order(rows: Array, ascending: bool) -> Array:
     if ascending:
         return rows.argsort(kind="stable")
-    return rows.shape[-1] - 1 - rows[..., ::-1].argsort(kind="stable")[..., ::-1]
+    return np.asarray(rows.shape[-1] - 1 - rows[..., ::-1].argsort(kind="stable")[..., ::-1])

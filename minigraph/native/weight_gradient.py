@@ -90,7 +90,9 @@ class DirectParts(Parts):
             even_runs(pixels, 2 * _BATCH_PIXELS, 2) if paired else even_runs(pixels, _BATCH_PIXELS)
         )
         sizes = {"channels": each_channels, "filters": each_filters, "batch": batch}
-        return cls(op.sweep, op.groups, op.tolerant, pixels=pixels, vectors=vectors, **sizes)
+        return cls(
+            op.sweep, op.groups, op.tolerant, op.strict, pixels=pixels, vectors=vectors, **sizes
+        )
 
 
 class WinogradParts(Parts):
@@ -126,7 +128,9 @@ class WinogradParts(Parts):
             "batch": even_runs(tiles, _BATCH_TILES),
         }
         vectors = cpu.tile_vectors(each_channels, weight.dtype)
-        return cls(op.sweep, op.groups, op.tolerant, pixels=tiles, vectors=vectors, **sizes)
+        return cls(
+            op.sweep, op.groups, op.tolerant, op.strict, pixels=tiles, vectors=vectors, **sizes
+        )
 
 
 class DepthwiseParts(Parts):

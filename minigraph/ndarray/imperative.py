@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigraph.base import MXNetError
+from minigraph.base import MXNetError, cached
 from minigraph.families.elementwise import Cast, Elementwise
 from minigraph.families.map import Map
 from minigraph.frontend.functions import configure
@@ -90,7 +90,7 @@ def _is_stretchable(op: Op, specs: Sequence[TensorSpec]) -> bool:
     )
 
 
-@functools.cache
+@cached
 def _ignores_shapes(kind: type[Op]) -> bool:
     rules = "infer_shape", "result_specs", "operands", "expand", "lower"
     plain = WithScalar if issubclass(kind, WithScalar) else Elementwise
