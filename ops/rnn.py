@@ -161,6 +161,9 @@ class RNN(FloatOp):
     ) -> list[Entry]:
         """One layer in one direction. One contraction gives the data's share for all the steps."""
         steps, batch, features = data.shape
+        if not steps:
+            nothing = full((0, batch, self.output_size), data.dtype, 0)
+            return [nothing, *(given[name] for name in ("state", "cell") if name in given)]
         bias = given["i2h_bias"]
         if self.mode != "gru":
             bias = call("elemwise_add", bias, given["h2h_bias"])

@@ -39,6 +39,7 @@ def sanitizer_library():
         ("backends/test_bfloat16.py", "own", ""),
         ("backends/test_reuse.py", "not numpy", ""),
         ("ops/test_conformance.py", "native", ""),
+        ("ops/test_rnn_operator.py", "blocks or native and everything", ""),
         ("ops/test_detection.py", "native", ""),
     ],
 )

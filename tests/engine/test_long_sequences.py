@@ -8,6 +8,8 @@ import pytest
 import minigraph as mx
 from minigraph.families.contraction import Contraction
 from minigraph.families.copy import PackWeights
+from minigraph.families.scan import Scan
+from minigraph.runtime.backend import Backend
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +35,8 @@ def costs(steps, grad_req):
     written = sum(plan.tensors[number].size for step in plan.steps for number in step.writes)
     nodes = [step.node for step in program.steps]
     flops = sum(node.op.flops([x.spec for x in node.inputs], node.specs) for node in nodes)
-    return np.array([calls[0], plan.arena_size, written, flops, program.code._chunks[-1]])
+    chunks = getattr(program.code, "_chunks", [len(nodes)])[-1]
+    return np.array([calls[0], plan.arena_size, written, flops, chunks])
 
 
 @pytest.mark.parametrize("grad_req", ["null", "write"])
@@ -53,3 +56,13 @@ def test_weights_are_packed_and_multiplied_once_for_all_steps(grad_req, each_lay
 def test_inference_keeps_no_gates_or_cell_states():
     one_sequence = 1000 * 4 * 16 * 4
     assert bound(1000, "null").memory_plan.arena_size < 5.1 * one_sequence
+
+
+def test_the_unrolled_form_that_a_gpu_runs_grows_linearly_too(monkeypatch):
+    def lower(self, node, options):
+        return node.op.unrolled(node.inputs) if isinstance(node.op, Scan) else None
+
+    monkeypatch.setenv("MINIGRAPH_CPU", "numpy")
+    monkeypatch.setattr(Backend, "lower", lower)
+    small, large = costs(10, "write"), costs(100, "write")
+    assert (large <= 11 * small).all(), large / small

@@ -182,6 +182,15 @@ def test_clipping_can_stop_a_nan(stops):
     assert all(np.isfinite(each).all() == stops for each in (*outputs, *gradients.values()))
 
 
+@pytest.mark.parametrize("shape", [(0, 2, 2), (4, 0, 2)])
+def test_no_steps_or_no_samples_leave_the_states_as_they_are(shape):
+    state = mx.nd.array(np.random.rand(1, shape[1], 3))
+    attrs = {"mode": "lstm", "state_size": 3, "num_layers": 1, "state_outputs": True}
+    output, *last = mx.nd.RNN(mx.nd.array(np.ones(shape)), mx.nd.ones(84), state, state, **attrs)
+    assert output.shape == (*shape[:2], 3)
+    np.testing.assert_array_equal([each.asnumpy() for each in last], [state.asnumpy()] * 2)
+
+
 def test_dropout_comes_between_layers_and_only_in_training():
     """Each layer here passes its input on as it is."""
     one = [np.eye(50).ravel(), np.zeros(2500)]
