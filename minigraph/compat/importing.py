@@ -37,7 +37,9 @@ class _Finder:
         found = getattr(parent, part, None)
         if found is None and (full := f"{path_of(parent)}.{part}") in names.ONLY_BY_IMPORT:
             found = stand_in(full)
-        if not isinstance(found, ModuleType):
+        if not isinstance(found, ModuleType):  # a function may hide the module of its name
+            found = sys.modules.get(f"{parent.__name__}.{part}")
+        if found is None:
             return None
         return ModuleSpec(name, self, loader_state=found)  # type: ignore[arg-type]
 

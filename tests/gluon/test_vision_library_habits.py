@@ -1,6 +1,7 @@
 """What GluonCV relies on. tests/clients/compare_vision.py runs the library itself."""
 
 import pytest
+from support import python
 
 import minigraph as mx
 
@@ -17,3 +18,13 @@ def test_a_filled_copy_takes_a_dtype_and_keeps_its_inputs_type(name, value):
     net = mx.sym.load_json(getattr(mx.sym, name)(mx.sym.var("x"), dtype="int64").tojson())
     (result,) = net.eval(x=mx.nd.array([5], dtype="int32"))
     assert (result.asscalar(), result.dtype.__name__) == (value, "int32")
+
+
+def test_alexnet_is_both_a_module_and_a_function():
+    script = """
+import minigraph; minigraph.install_as_mxnet()
+from mxnet.gluon.model_zoo.vision.alexnet import AlexNet
+from mxnet.gluon.model_zoo import vision
+print(isinstance(vision.alexnet(), AlexNet))
+"""
+    assert python("-c", script).stdout == "True\n"

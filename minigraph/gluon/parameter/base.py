@@ -183,10 +183,6 @@ class Parameter:
         if self._deferred_init:
             init, _, *rest = self._deferred_init
             self._deferred_init = init, _as_contexts(ctx), *rest
-        elif self._data is None:
-            raise ParameterError(
-                f"Parameter {self.name!r} has not been initialized, so it cannot move"
-            )
         else:
             self._init_impl(self._reduce(), _as_contexts(ctx))
 

@@ -6,6 +6,7 @@ Each network has a function, which takes `pretrained`, `ctx`, `root` and its cla
 # ruff: noqa: F403
 
 import sys
+from types import ModuleType
 from typing import Any
 
 from minigraph.base import require_choice
@@ -28,3 +29,14 @@ def get_model(name: str, **kwargs: Any) -> HybridBlock:
     """A network by its name, such as "resnet50_v2", "mobilenet0.5" or "inceptionv3"."""
     require_choice(name.lower(), _MODELS, "the name of a network")
     return _MODELS[name.lower()](**kwargs)
+
+
+class _KeepsItsFunctions(ModuleType):
+    """Importing the module `alexnet` under the name mxnet would put it in the function's place."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in __all__ or not isinstance(value, ModuleType):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _KeepsItsFunctions
