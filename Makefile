@@ -9,11 +9,11 @@ demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: $(READY)
-	$(BIN)/python -m pytest -q -n auto -m "not slow"
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m "not slow"
 
-# The sanitizers, and very large graphs and tensors.
+# The sanitizers, every operator in every type, other compilers, and very large graphs and tensors.
 test-slow: $(READY)
-	$(BIN)/python -m pytest -q -n 2 -m slow
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -36,7 +36,7 @@ bench-images: $(READY) .peers/mxnet
 bench-gluon: $(READY) .peers/mxnet
 	$(BIN)/python benchmarks/gluon.py --mxnet .peers/mxnet/bin/python $(ARGS)
 
-ON_GPU := env MX_CTX=gpu $(BIN)/python -m pytest -q -n 2
+ON_GPU := env MX_CTX=gpu $(BIN)/python -m pytest -q -n 2 --dist worksteal
 GPU_TESTS := $(ON_GPU) tests/gpu tests/reports
 # These are the tests that can reach a contraction.
 LAYER_TESTS := $(ON_GPU) tests/gpu/test_cuda_kernels.py tests/gpu/test_cuda_runtime.py \

@@ -114,6 +114,7 @@ class TopK(NumPyOp):
     def _ranked(self, data: Array) -> tuple[Array, Array, int]:
         """The data, flattened if need be, the chosen positions, and their axis."""
         rows, axis = (data.reshape(-1), 0) if self.axis is None else (data, self.axis)
+        require(self.k <= rows.shape[axis], "it cannot choose elements from an input that has none")
         count = self.k if self.k > 0 else rows.shape[axis]
         order = rank(np.moveaxis(rows, axis, -1), count, self.is_ascend)
         return rows, np.moveaxis(order, -1, axis), axis

@@ -86,7 +86,9 @@ INLINE real NAME(tanh)(real x) {
     real h = FMA(rounded - biased, -0.6931471805599453 / 2, size), square = h * h;
     real rest = FMA(square * h, POLYNOMIAL(real, terms, square), h);
     real power = NAME(from_bits)(NAME(bits)(rounded) << FRACTION_BITS);
-    real result = FMA(power + 1, rest, power - 1) / FMA(power - 1, rest, power + 1);
+    /* The divisor is made from the dividend, so that their errors cancel near 1. */
+    real dividend = FMA(power + 1, rest, power - 1);
+    real result = dividend / (dividend + FMA(rest, -2, 2));
     return NAME(from_bits)(NAME(bits)(result) | (NAME(bits)(x) & NAME(bits)((real)-0.0)));
 }
 

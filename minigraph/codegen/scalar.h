@@ -30,7 +30,8 @@
 #define JOIN_(a, b) a##_##b
 #define JOIN(a, b) JOIN_(a, b)
 
-typedef uint16_t f16, bf16; /* storage only: their bits */
+typedef uint16_t f16; /* storage only: its bits */
+typedef uint16_t bf16;
 typedef float f32;
 typedef double f64;
 typedef uint8_t u8;

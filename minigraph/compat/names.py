@@ -10,6 +10,7 @@ MOVED = {
     "base.py_str": "compat.util:py_str",
     "base.__version__": "compat.importing:MXNET_VERSION",
     "base.data_dir": "formats.downloads:data_dir",
+    "contrib.onnx": "onnx",
     "contrib.text.utils.count_tokens_from_str": "gluon.contrib.data.text:count_tokens_from_str",
     "contrib.text.vocab.Vocabulary": "gluon.contrib.data.text:Vocabulary",
     "image.det": "image",

@@ -137,7 +137,7 @@ def unreached(evaluator: Evaluator, values: Values) -> Iterator[tuple[Expr, bool
             counts[id(arg)] = counts.get(id(arg), False) | mask
             is_choice = node.kind == "where" and not position
             is_factor = values[id(arg)].dtype == BOOL and node.kind not in LOGIC
-            if (is_choice or is_factor) and id(arg) in varying and node.value != "sign":
+            if (is_choice or is_factor) and id(arg) in varying and node.value is None:
                 decides[id(arg)] = decides.get(id(arg), False) | mask
     for node in evaluator.nodes:
         if id(node) in decides:

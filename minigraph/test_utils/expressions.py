@@ -93,4 +93,7 @@ def as_text(node: Expr, names: dict[int, str], depth: int = 6) -> str:
         for arg, text in zip(node.args, args, strict=True)
     ]
     sign = _SIGNS[node.kind]
+    if sign in ("<", "<=") and node.args[0].kind in ("literal", "constant"):
+        # An expression holds x > 6 as 6 < x.
+        sign, args = sign.replace("<", ">"), args[::-1]
     return sign + args[0] if len(args) == 1 else f" {sign} ".join(args)

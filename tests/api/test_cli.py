@@ -96,10 +96,15 @@ EXAMPLES = {
     "train_ssd": "Held-out precision",
     "fine_tune": "The early layers are unchanged",
 }
+LONG_EXAMPLES = ("check_gradients", "composed_operators", "fine_tune", "train_ssd")
 
 
 @pytest.mark.parametrize(
-    "path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
+    "path",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem in LONG_EXAMPLES))
+        for path in sorted((ROOT / "examples").glob("*.py"))
+    ],
 )
 def test_example(path, tmp_path):
     if path.stem == "fine_tune":

@@ -1,6 +1,7 @@
 """A parameter that nothing reads is a hint, and the manual must list it. These are the lists."""
 
 import ast
+import functools
 import inspect
 import re
 
@@ -44,11 +45,14 @@ FUNCTION_HINTS = {
 }
 
 
+source_of = functools.cache(inspect.getsource)
+
+
 def unread_attributes(operator):
     bases = (base for base in operator.__mro__ if inspect.getmodule(base) and base is not object)
     # An operator that is a row of a table has no source of its own.
     written = (base for base in bases if vars(inspect.getmodule(base)).get(base.__name__) is base)
-    source = "".join(map(inspect.getsource, written))
+    source = "".join(map(source_of, written))
     read = set(re.findall(r'(?:self\.|vars\(self\)(?:\["|\.get\("))(\w+)', source))
     if hasattr(operator, "distribution"):  # its fields are read in a loop
         read.update(parameters(operator.distribution))

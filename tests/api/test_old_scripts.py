@@ -96,13 +96,9 @@ def test_the_switch_reaches_every_way_to_name_a_gpu(monkeypatch):
 DIFFERENT = {
     'r = x.astype("bool").dtype': "an error",
     "r = np.array([x[0], x[1]]).shape": "(2, 3)",
+    "r = (mx.nd.zeros((0, 4)) + 1).shape": "(0, 4)",
     "num_filter=8.0": "['a', 'convolution0_weight', 'convolution0_bias']",
 }
-# Lines that may name something which is not offered.
-LACKING = """
-    onnx gluon ImageRecordIter BucketingModule ROIPooling RNN gather_nd argmax_channel nd.image
-    linalg LSTMBias attach_grad detach MultiBoxPrior
-"""
 
 
 def test_spellings_give_what_mxnet_gave():
@@ -113,5 +109,4 @@ def test_spellings_give_what_mxnet_gave():
     recorded = json.loads((folder / "spellings.json").read_text())
     for line, ours, theirs in zip(lines, found, recorded, strict=True):
         wanted = next((value for key, value in DIFFERENT.items() if key in line), theirs)
-        may_lack = any(word in line for word in LACKING.split())
-        assert (line, ours) == (line, wanted) or (may_lack and ours == "not offered")
+        assert (line, ours) == (line, wanted)

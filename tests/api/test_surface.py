@@ -46,20 +46,23 @@ def operators(module):
     return (names | set(OPERATORS)) - set(vars(module))
 
 
-@functools.cache
 def members(klass):
-    """With the attributes that its methods set."""
-    names = set()
-    for base in filter(is_ours, klass.__mro__):
-        names.update(vars(base), inspect.get_annotations(base))
-        try:
-            source = textwrap.dedent(inspect.getsource(base))
-        except OSError:  # it was made from a row of a table
-            continue
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Attribute) and type(node.ctx) is ast.Store:
-                names.update([node.attr] if ast.unparse(node.value) == "self" else [])
+    names = set().union(*map(own_members, filter(is_ours, klass.__mro__)))
     return {name for name in names if not name.startswith("_")}
+
+
+@functools.cache
+def own_members(klass):
+    """With the attributes that its methods set."""
+    names = {*vars(klass), *inspect.get_annotations(klass)}
+    try:
+        source = textwrap.dedent(inspect.getsource(klass))
+    except OSError:  # it was made from a row of a table
+        return names
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Attribute) and type(node.ctx) is ast.Store:
+            names.update([node.attr] if ast.unparse(node.value) == "self" else [])
+    return names
 
 
 def test_the_public_surface_is_the_listed_one():

@@ -108,7 +108,7 @@ def test_ctrl_c_does_not_wait_for_a_long_sort(ctrl_c):
 
 
 def test_a_sort_in_a_thread_gives_the_same_results_and_errors(monkeypatch):
-    net, values = S.topk(x, k=3, ret_typ="both"), {"x": with_specials((4, 50), "float32")}
+    net, values = S.topk(x, k=70, ret_typ="both"), {"x": with_specials((4, 90), "float32")}
     usual = train_step(bind(net, values))
     monkeypatch.setattr("minigraph.ops.sorting._BRIEF_SORT_SIZE", 0)
     assert_same_bits(train_step(bind(net, values)), usual)

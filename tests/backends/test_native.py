@@ -49,10 +49,11 @@ def usual_fingerprint():
 @pytest.mark.parametrize(
     "compiler",
     [
-        "clang",
+        pytest.param("clang", marks=pytest.mark.slow),
         pytest.param("gcc -mno-avx512f", marks=on_x86),
-        pytest.param("gcc -march=x86-64", marks=on_x86),
-        "gcc -DVECTOR_BYTES=64 -DVECTOR_REGISTERS=32",  # AVX-512's tiles, on any processor
+        pytest.param("gcc -march=x86-64", marks=[on_x86, pytest.mark.slow]),
+        # AVX-512's tiles, on any processor
+        pytest.param("gcc -DVECTOR_BYTES=64 -DVECTOR_REGISTERS=32", marks=pytest.mark.slow),
     ],
 )
 def test_every_compiler_and_vector_width_gives_the_same_bits(compiler, usual_fingerprint):

@@ -1,6 +1,7 @@
 """What Python hands to the C kernels: structures, packed weights, and launches in portions."""
 
 import ctypes
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,8 +14,9 @@ from minigraph.families.copy import PackWeights
 from minigraph.graph.op import Output, Req
 from minigraph.native import arguments
 from minigraph.native.backend import NativeBackend, load
-from minigraph.native.convolution import Depthwise, Direct, Winograd
+from minigraph.native.convolution import Depthwise, Direct
 from minigraph.native.weight_gradient import WinogradParts
+from minigraph.native.winograd import TransformWeights, Winograd
 from minigraph.runtime.backend import Frame, Operand, Step, allocate
 
 S = mx.sym
@@ -75,12 +77,14 @@ def test_a_structure_that_differs_from_its_twin_does_not_compile(fields):
 
 def test_every_launch_has_its_structure_checked(steps):
     bind(*mixed_network())
+    S.topk(S.softmax(x)).simple_bind(mx.cpu(), "null", x=(2000, 1000))
     launches = [launch for step in steps for launch in load().launches_for(step)]
+    launches += [part for launch in launches for part in launch.parts]
     for launch in launches:
         name = type(launch.args).__name__
         assert f"sizeof({name}) == {ctypes.sizeof(launch.args)} " in launch.kernel.source
-    declared = {name for name in vars(arguments) if name.endswith("Args")} - {"ConvolveArgs"}
-    assert {type(launch.args).__name__ for launch in launches} == declared
+    declared = {name for name in vars(arguments) if name.endswith("Args")} - {"PairArgs"}
+    assert {type(launch.args).__name__ for launch in launches} | {"ConvolveArgs"} == declared
 
 
 def test_portions_of_any_size_give_the_same_bits(steps, monkeypatch):
@@ -106,7 +110,12 @@ def test_plain_weights_undo_the_packing(kind, channels, filters, groups, kernel,
     net.simple_bind(mx.cpu(), "null", x=(1, channels, *[20] * len(kernel)))
     weights = np.random.randn(filters, channels // groups, *kernel).astype("float32")
     packed = by_numpy(first_of(steps, PackWeights), [weights])
-    np.testing.assert_array_equal(first_of(steps, kind).node.op.plain_weights(packed), weights)
+    op = first_of(steps, kind).node.op
+    if getattr(op, "is_transformed", False):
+        points = by_kernel(first_of(steps, TransformWeights), [packed])
+        np.testing.assert_allclose(op.plain_weights(points), weights, 0, 1e-5 * abs(weights).max())
+        op = replace(op, is_transformed=False)
+    np.testing.assert_array_equal(op.plain_weights(packed), weights)
 
 
 def test_each_part_of_winograds_weight_gradient_matches_numpy(steps):

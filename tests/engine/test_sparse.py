@@ -93,15 +93,17 @@ def test_functions_that_keep_zero_stay_sparse_both_ways(make, stype, grad_req):
     results = []
     for storage in stype, "default":
         stypes = dict.fromkeys(net.list_arguments(), storage)
-        executor = net.simple_bind(mx.cpu(), grad_req, stype_dict=stypes, x=(3, 3))
+        # In float32, one unit of difference in tanh is large beside 1 - y * y.
+        types = dict.fromkeys(stypes, "float64")
+        executor = net.simple_bind(mx.cpu(), grad_req, types, stypes, x=(3, 3))
         executor.copy_params_from({"x": DENSE, "y": OTHER}, allow_extra_params=True)
         executor.grad_dict["x"][:] = OTHER
         (output,) = executor.forward(is_train=True)
-        executor.backward(array(DENSE + OTHER).tostype(storage))
+        executor.backward(array(DENSE + OTHER, "float64").tostype(storage))
         assert output.stype == executor.grad_dict["x"].stype == storage
         assert executor.debug_str().count("FComputeEx") >= 2 * (storage == stype)
         results.append([output.asnumpy(), *(each.asnumpy() for each in executor.grad_arrays)])
-    np.testing.assert_allclose(*results, 1e-6)
+    np.testing.assert_allclose(*results, 1e-11)
 
 
 @either

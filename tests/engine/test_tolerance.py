@@ -60,7 +60,7 @@ def test_it_serves_all_three_directions_before_an_activation_or_a_normalisation(
         lambda y: S.relu(y) + S.sqrt(y),
     ],
 )
-def test_anything_else_gets_the_direct_kernel_unless_the_precision_is_fast(after):
+def test_anything_else_gets_the_direct_kernel(after):
     assert count_winograd(after) == 0 == count_winograd(after, precision="fast")
 
 

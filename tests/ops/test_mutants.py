@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from scipy import special
 from support.operators import BUILT_IN, rows_for
 
 import minigraph as mx
@@ -91,8 +92,25 @@ def changes_the_function(mutant):
     return (differs & np.isfinite(right) & np.isfinite(y)).any()
 
 
+# Their slopes sum a series whose last terms are below check_operator's tolerance of a millionth.
+# The next test holds them far more tightly.
+BY_SERIES = ("gamma", "gammaln")
+
+
+@pytest.mark.parametrize("name", BY_SERIES)
+def test_the_slopes_of_the_gamma_functions_match_scipy(name, backend):
+    values = np.concatenate([np.geomspace(1e-5, 150, 300), np.linspace(-9.7, -0.3, 95) + 0.013])
+    data = mx.nd.array(values, dtype="float64")
+    data.attach_grad()
+    with mx.autograd.record():
+        result = getattr(mx.nd, name)(data)
+    result.backward()
+    slopes = data.grad.asnumpy() / (special.gamma(values) if name == "gamma" else 1)
+    np.testing.assert_allclose(slopes, special.digamma(values), 1e-12, 1e-13)
+
+
 def all_mutants():
-    for name in BUILT_IN:
+    for name in sorted(set(BUILT_IN) - set(BY_SERIES)):
         # A broadcasting operator shares its derivative with its plain form.
         if not issubclass(lookup(name), Elementwise) or lookup(name).broadcasts:
             continue

@@ -117,7 +117,8 @@ void convolve(const void *arguments, void *const *operands, i64 chunk, void *scr
         add_block(&prefetch, (uintptr_t)source + next, 1, bytes, 0);
     }
     const i64 panels = divide_up(taps.count * taps.depth, direct->panel_steps);
-    spread_prefetch(&prefetch, divide_up(pixels, TILE_ROWS) * divide_up(filters, width) * panels * direct->gates);
+    spread_prefetch(&prefetch, divide_up(pixels, TILE_ROWS) * divide_up(filters, width) * panels *
+                                   direct->gates);
 
     void *gates[MAX_ROW_OPERANDS];
     const i64 block_items = count_block_items(direct), gate_items = blocks * block_items;
@@ -127,7 +128,8 @@ void convolve(const void *arguments, void *const *operands, i64 chunk, void *scr
     for (i64 gate = 0; gate < direct->gates; gate++) {
         const ITEM *weights = all + gate * gate_items + first_block * block_items;
         const ITEM *next = gate + 1 < direct->gates ? weights + gate_items : next_chunk;
-        const Chunk own = {taps, weights, next, sums + gate * each * width, pixels, filters, &prefetch};
+        const Chunk own = {taps,   weights, next,     sums + gate * each * width,
+                           pixels, filters, &prefetch};
         if (direct->span_taps < taps.count || direct->span_depth < taps.depth)
             sum_all_spans(direct, &own, piece(scratch, direct->totals_at));
         else

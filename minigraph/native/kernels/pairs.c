@@ -1,4 +1,5 @@
-/* Rounds packed weights to bfloat16, and interleaves each row with the next, as multiply.c needs. */
+/* Rounds packed weights to bfloat16, and interleaves each row with the next, as multiply.c needs.
+ */
 #include "tile.h"
 
 typedef struct {
