@@ -8,6 +8,7 @@ from typing import Any
 import cases
 import memory
 import numpy as np
+import precision as rounding
 import pytest
 import run
 from networks import NETWORKS, load_network
@@ -166,3 +167,9 @@ def test_the_benchmark_runs_without_its_peers(tmp_path: Path) -> None:
     printed = python(str(ROOT / "benchmarks/run.py"), *absent, *brief).stdout
     assert "Skipping torch: there is no Python at" in printed
     assert "| relu 3x500x500, both |" in printed
+
+
+def test_the_error_of_rounding_is_that_of_the_worst_output() -> None:
+    wanted = [np.array([300.0, 400.0]), np.array([3.0, 4.0])]
+    found = [np.array([301.0, 400.0]), np.array([3.0, 4.5])]
+    assert rounding.relative_error(found, wanted) == pytest.approx(0.1)

@@ -6,7 +6,7 @@ import os
 import ml_dtypes
 import numpy as np
 import pytest
-from support import assert_same_bits, bind, train_step
+from support import ROOT, assert_same_bits, bind, python, train_step
 from support.kernels import whole_numbers
 
 import minigraph as mx
@@ -193,3 +193,17 @@ def test_without_the_instructions_the_switch_changes_nothing(backend, monkeypatc
 def test_an_array_cannot_have_the_type():
     with pytest.raises(mx.MXNetError, match="not a supported type"):
         mx.nd.zeros(3, dtype="bfloat16")
+
+
+@pytest.mark.slow
+def test_lenet_trains_as_well_as_in_float32(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", f"{os.environ.get('CC', 'cc')} -DEMULATE_BFLOAT16")
+    monkeypatch.setenv("MINIGRAPH_CPU", "native")
+    accuracies, weights = [], []
+    for precision in "strict", "fast":
+        monkeypatch.setenv("MINIGRAPH_PRECISION", precision)
+        printed = python(ROOT / "examples/train_lenet.py", cwd=tmp_path).stdout
+        accuracies.append(float(printed.split()[-1].rstrip("%")))
+        weights.append((tmp_path / "lenet-0005.params").read_bytes())
+    assert weights[0] != weights[1]
+    assert accuracies[1] >= max(accuracies[0] - 1, 95)  # seeds differ by about one point
