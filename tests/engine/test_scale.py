@@ -56,7 +56,8 @@ def test_sixty_stacked_diamonds():
         assert len(executor.memory_plan.steps) < 100
 
 
-def test_a_thousand_binds_leak_nothing():
+def test_a_thousand_binds_leak_nothing(monkeypatch):
+    monkeypatch.setattr(mx.runtime.cache, "MOST_STEPS", 200)  # the first binds fill the cache
     net = S.relu(S.FullyConnected(x, num_hidden=8))
 
     def bind_and_run(sizes):
