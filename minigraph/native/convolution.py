@@ -16,7 +16,7 @@ from minigraph.codegen.render import c_type
 from minigraph.codegen.structures import ConvolveArgs, three_axes
 from minigraph.families.contraction import LONG_SUM, SUM_BLOCK, Contraction
 from minigraph.families.fused import FusedContraction
-from minigraph.families.sweep import Sweep, as_three_axes, count_taps, kernel_sizes
+from minigraph.families.sweep import as_three_axes, count_taps, kernel_sizes
 from minigraph.graph.spec import TensorSpec, divide_up
 from minigraph.native.arguments import (
     DepthwiseArgs,
@@ -212,17 +212,20 @@ def chunk_shape(
 
 def direct_launches(op: Direct, step: Step) -> Iterator[Launch]:
     launch = direct_launch(op, step.inputs[0].spec, *epilogue_of(op, step))
-    yield _prefetching(launch, op.sweep, step.inputs[0])
+    yield _prefetching(launch, op, step.inputs[0])
 
 
-def _prefetching(launch: Launch, sweep: Sweep, data: Operand) -> Launch:
-    """Let each chunk prefetch the part of `data` that the sweep reaches in the next chunk."""
-    if len(sweep) > 2 or any(axis.stride > axis.kernel for axis in sweep):
-        return launch
-    _, height, width = as_three_axes(sweep)
-    pixel_bytes = data.spec.shape[-1] * data.spec.dtype.itemsize
+def _prefetching(launch: Launch, op: PackedContraction, data: Operand) -> Launch:
+    """Let each chunk prefetch the part of `data` that `op` reaches in the next chunk."""
     args: Any = launch.args
-    args.bytes_per_pixel = data.spec.nbytes / args.shape.pixels
+    bytes_per_pixel = data.spec.nbytes / args.shape.pixels
+    # More than the cache holds would be evicted before its use, and be read twice.
+    is_too_much = bytes_per_pixel * args.shape.pixels_per_chunk > op.processor.second_cache
+    if is_too_much or len(op.sweep) > 2 or any(axis.stride > axis.kernel for axis in op.sweep):
+        return launch
+    _, height, width = as_three_axes(op.sweep)
+    pixel_bytes = data.spec.shape[-1] * data.spec.dtype.itemsize
+    args.bytes_per_pixel = bytes_per_pixel
     args.lead = ((height.kernel - 1) * height.dilation - height.pad) * width.size * pixel_bytes
     return launch._replace(operands=[*launch.operands, data])
 
@@ -329,5 +332,5 @@ def separable_launches(
     all_tiles = divide_up(data.size // data.shape[-1], TILE_ROWS)
     tiles, _ = chunk_shape(all_tiles, most, 1, 1, 1, (_DIRECT_WEIGHT_TILES, 0))
     product = direct_launch(pointwise, data, *epilogue_of(pointwise, second), band_tiles=tiles)
-    product = _prefetching(product, depthwise.sweep, first.inputs[0])
+    product = _prefetching(product, depthwise, first.inputs[0])
     return tiles * TILE_ROWS, [*depthwise_launches(depthwise, first, tiles * TILE_ROWS), product]
