@@ -9,7 +9,7 @@ import numpy as np
 
 from minigraph.base import Array, DType, MXNetError, as_dtype, require_choice, require_type
 from minigraph.families.copy import Copy, Piece, Region, broadcast_strides
-from minigraph.frontend.arithmetic import Arithmetic
+from minigraph.frontend.arithmetic import BINARY, Arithmetic
 from minigraph.frontend.functions import Api, make_function
 from minigraph.graph.attributes import make_op, parse_shape
 from minigraph.graph.formula import cast_array
@@ -340,6 +340,18 @@ class NDArray(Arithmetic, Value):
     @classmethod
     def _call(cls, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return make_function(API, name, lookup(name))(*args, **kwargs)
+
+    @classmethod
+    def _combine(cls, name: str, left: Any, right: Any, **extras: Any) -> Any:
+        """Two arrays that are alike need none of the checks, which outlast a small kernel."""
+        if type(left) is type(right) is NDArray and not (extras or modes.recording):
+            first, second = left._tensor, right._tensor
+            ctx = first.storage.ctx
+            if first.spec == second.spec and ctx == second.storage.ctx:
+                operator = lookup(BINARY[name].same_shape)
+                op, spelling, _ = configured(operator, operator.arguments, {})
+                return wrap(invoke(op, (first, second), ctx, (), modes.training, spelling)[0])
+        return super()._combine(name, left, right, **extras)
 
     def _needs_broadcast(self, other: Self) -> bool:
         return self.shape != other.shape
