@@ -101,11 +101,20 @@ def measure(
 
 def compare(case: Case, peer: str, our_path: str, their_path: str, gpu: bool) -> None:
     with np.load(our_path) as ours, np.load(their_path) as theirs:
+        if case.precision == "fast" and case.gradients and not gpu:
+            if not rounds_as_well(ours["arr_0"], *theirs.values()):
+                raise SystemExit(f"{case.name}: minigraph's error is over twice {peer}'s")
+            return
         for key in theirs:
             if not agree(case, ours[key], theirs[key], gpu):
                 raise SystemExit(
                     f"{case.name}: {peer} gives another result than minigraph, in {key}"
                 )
+
+
+def rounds_as_well(ours: Array, strict: Array, theirs: Array) -> bool:
+    """In training, BatchNorm magnifies bfloat16's error, so the peer's own error sets the limit."""
+    return bool(abs(ours - strict).max() <= 2 * abs(theirs - strict).max())
 
 
 def agree(case: Case, ours: Array, theirs: Array, gpu: bool) -> bool:

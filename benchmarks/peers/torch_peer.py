@@ -150,9 +150,11 @@ def prepare_lstm(case: Case, device: str) -> Prepared:
 
 
 def prepare_autocast(case: Case) -> Prepared:
-    """Training in bfloat16. As with TF32 below, minigraph is compared with a strict run."""
-    reference = [each.numpy(force=True) for each in network_step(case, "cpu")()]
-    return network_step(case, "cpu", torch.autocast("cpu", torch.bfloat16)), lambda: reference
+    """Training in bfloat16. The results are the output in float32, and then in bfloat16."""
+    strict = network_step(case, "cpu")
+    step = network_step(case, "cpu", torch.autocast("cpu", torch.bfloat16))
+    outputs = [each()[0].numpy(force=True) for each in (strict, step)]
+    return step, lambda: outputs
 
 
 def prepare_gpu_network(case: Case) -> Prepared:

@@ -126,6 +126,12 @@ def test_results_on_a_gpu_must_agree(fields: dict[str, Any], passes: float, fail
         assert run.agree(case, np.array([1, error], case.dtype), theirs, gpu=True) == agrees
 
 
+def test_training_in_bfloat16_may_have_twice_the_error_of_the_peer() -> None:
+    strict, theirs = np.array([1.0, 0.0]), np.array([1.0, 0.1])
+    for error, agrees in (0.19, True), (-0.21, False), (np.nan, False):
+        assert run.rounds_as_well(np.array([1 + error, 0]), strict, theirs) == agrees
+
+
 def test_a_case_sets_the_precision_before_it_binds(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("MINIGRAPH_PRECISION", "strict")
     monkeypatch.setattr(
