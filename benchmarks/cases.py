@@ -198,18 +198,24 @@ def new_shape(number: int) -> tuple[int, int]:
     return number % 97 + 1, number // 97 % 89 + 1
 
 
+def trained_models(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """The prefix and the inputs of each model in the folder's manifest.json that has weights."""
+    for model in json.loads((folder / "manifest.json").read_text())["models"]:
+        prefix = folder / model["name"] / "model"
+        if Path(f"{prefix}-0000.params").exists():
+            yield prefix, model["inputs"]
+
+
 def model_cases(folder: Path) -> Iterator[Case]:
-    """Trained checkpoints, at the input shapes that the folder's manifest.json gives."""
+    """Trained checkpoints, at the input shapes that the manifest gives."""
     import minigraph as mx
 
-    for model in json.loads((folder / "manifest.json").read_text())["models"]:
-        name = model["name"]
-        if (checkpoint := folder / name / "model-0000.params").exists():
-            symbol = mx.sym.load(folder / name / "model-symbol.json")
-            shapes = {key: each["shape"] for key, each in model["inputs"].items()}
-            label = f"{name} {'x'.join(map(str, next(iter(shapes.values()))))}"
-            flops = _count_flops(symbol, shapes)
-            yield Case(label, symbol.tojson(), shapes, [1], [], True, flops, str(checkpoint))
+    for prefix, inputs in trained_models(folder):
+        symbol = mx.sym.load(f"{prefix}-symbol.json")
+        shapes = {key: each["shape"] for key, each in inputs.items()}
+        label = f"{prefix.parent.name} {'x'.join(map(str, next(iter(shapes.values()))))}"
+        flops = _count_flops(symbol, shapes)
+        yield Case(label, symbol.tojson(), shapes, [1], [], True, flops, f"{prefix}-0000.params")
 
 
 def _count_flops(symbol: Any, shapes: dict[str, list[int]]) -> int:

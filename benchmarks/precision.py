@@ -7,7 +7,6 @@ of the results. Without AVX512-BF16, CC="cc -DEMULATE_BFLOAT16" gives minigraph 
 from __future__ import annotations
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from cases import trained_models
 
 Arrays = list[np.ndarray]
 DRAWS = 8  # of the inputs, as one batch may give only a few outputs
@@ -83,12 +83,10 @@ def main() -> None:
     parser.add_argument("--openvino", default=sys.executable, metavar="PYTHON", help="its Python")
     options = parser.parse_args()
     print("| checkpoint | minigraph | openvino | minigraph / openvino |\n|---|--:|--:|--:|")
-    for model in json.loads((options.folder / "manifest.json").read_text())["models"]:
-        if (options.folder / model["name"] / "model-0000.params").exists():
-            prefix = options.folder / model["name"] / "model"
-            ours, theirs = compare(prefix, model["inputs"], options.openvino)
-            ratio = f"{ours / theirs:.2f}" if theirs else ""
-            print(f"| {model['name']} | {ours:.1e} | {theirs:.1e} | {ratio} |", flush=True)
+    for prefix, inputs in trained_models(options.folder):
+        ours, theirs = compare(prefix, inputs, options.openvino)
+        ratio = f"{ours / theirs:.2f}" if theirs else ""
+        print(f"| {prefix.parent.name} | {ours:.1e} | {theirs:.1e} | {ratio} |", flush=True)
 
 
 if __name__ == "__main__":

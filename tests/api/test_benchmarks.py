@@ -8,12 +8,12 @@ from typing import Any
 import cases
 import memory
 import numpy as np
-import precision as rounding
 import pytest
 import run
 from networks import NETWORKS, load_network
 from peers import minigraph_peer
 from peers.folding import fold_constants
+from precision import relative_error
 from support import ROOT, python
 
 import minigraph as mx
@@ -178,4 +178,4 @@ def test_the_benchmark_runs_without_its_peers(tmp_path: Path) -> None:
 def test_the_error_of_rounding_is_that_of_the_worst_output() -> None:
     wanted = [np.array([300.0, 400.0]), np.array([3.0, 4.0])]
     found = [np.array([301.0, 400.0]), np.array([3.0, 4.5])]
-    assert rounding.relative_error(found, wanted) == pytest.approx(0.1)
+    assert relative_error(found, wanted) == pytest.approx(0.1)

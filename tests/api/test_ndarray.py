@@ -4,10 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
-from support import array
+from support import array, assert_same_bits
 from support.indexing import KEYS, VALUES
 
 import minigraph as mx
+from minigraph.frontend.arithmetic import BINARY
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -117,3 +118,12 @@ def test_mistakes_name_their_cause():
         mx.nd.relu(np.ones(2))
     with pytest.raises(AttributeError, match="use 'Pooling'"):
         mx.nd.Poolling(array([1]))
+
+
+@pytest.mark.parametrize("name", BINARY)
+def test_the_shortcut_for_like_arrays_gives_what_the_operator_gives(name):
+    left, right = (mx.nd.array(x, mx.cpu(1)) for x in ([5, 0, 2, 3], [3, 4, 2, 0.5]))
+    found = getattr(mx.nd, name)(left, right)
+    wanted = getattr(mx.nd, BINARY[name].broadcast)(left, right)
+    assert found.context == wanted.context
+    assert_same_bits([found.asnumpy()], [wanted.asnumpy()])

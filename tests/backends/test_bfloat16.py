@@ -196,13 +196,12 @@ def test_an_array_cannot_have_the_type():
 
 
 @pytest.mark.slow
-def test_lenet_trains_as_well_as_in_float32(tmp_path, monkeypatch):
-    monkeypatch.setenv("CC", f"{os.environ.get('CC', 'cc')} -DEMULATE_BFLOAT16")
-    monkeypatch.setenv("MINIGRAPH_CPU", "native")
+def test_lenet_trains_as_well_as_in_float32(tmp_path):
+    emulated = {"CC": f"{os.environ.get('CC', 'cc')} -DEMULATE_BFLOAT16", "MINIGRAPH_CPU": "native"}
+    example = ROOT / "examples/train_lenet.py"
     accuracies, weights = [], []
     for precision in "strict", "fast":
-        monkeypatch.setenv("MINIGRAPH_PRECISION", precision)
-        printed = python(ROOT / "examples/train_lenet.py", cwd=tmp_path).stdout
+        printed = python(example, cwd=tmp_path, MINIGRAPH_PRECISION=precision, **emulated).stdout
         accuracies.append(float(printed.split()[-1].rstrip("%")))
         weights.append((tmp_path / "lenet-0005.params").read_bytes())
     assert weights[0] != weights[1]
